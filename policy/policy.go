@@ -1,0 +1,167 @@
+// Package policy describes what a policer enforces. It parses, checks, prints
+// and compares policies, and makes no system calls.
+package policy
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Policy is everything that one device enforces.
+type Policy struct {
+	// Groups are shared token buckets that rules name as their Parent. A group
+	// uses only Name, Per, MaxFlows, Overflow, Rate, Burst, Parent, Guarantee
+	// and GuaranteeBurst. Rules and groups share one set of names.
+	Groups []Rule
+	// Rules are in order: the first that matches decides.
+	Rules []Rule
+	// PassMalformed lets through packets whose headers cannot be read.
+	PassMalformed bool
+}
+
+// Rule selects packets, meters them and acts on the outcome. In every field,
+// the zero value means that the key was not given.
+type Rule struct {
+	Name  string
+	Match Match
+
+	Per      FlowKey
+	MaxFlows uint32
+	Overflow Overflow
+
+	Algorithm   Algorithm
+	Window      time.Duration
+	Rate        Rate
+	Burst       Burst
+	PeakRate    Rate
+	PeakBurst   Burst
+	ExcessRate  Rate
+	ExcessBurst Burst
+	ColorAware  bool
+	// Overhead is added to a frame's length, in bytes, here and in every group above.
+	Overhead int16
+
+	Parent         string
+	Guarantee      Rate
+	GuaranteeBurst Burst
+
+	Conform, Exceed, Violate Action
+	Observe                  bool
+}
+
+// Match selects packets. Every field that is given must hold.
+type Match struct {
+	Src, Dst []netip.Prefix
+	Family   Family
+
+	Proto, SrcPort, DstPort, ICMPType, DSCP, VLAN, Length []Range
+
+	TCPFlags TCPFlags
+	Fragment Fragment
+}
+
+// Range is the numbers from First to Last, both included.
+type Range struct{ First, Last uint32 }
+
+// Family is a set of address families.
+type Family uint8
+
+// The families. Other is every frame that is not IP.
+const (
+	IPv4 Family = 1 << iota
+	IPv6
+	Other
+)
+
+// TCPFlags are bits of the TCP header's flag byte, FIN being the lowest.
+type TCPFlags struct{ Set, Clear uint8 }
+
+// Fragment selects packets by whether they are IP fragments.
+type Fragment uint8
+
+// The values of the fragment key.
+const (
+	OnlyFragments Fragment = iota + 1
+	NoFragments
+)
+
+// FlowKey names the fields that tell one flow from another.
+type FlowKey struct {
+	Src, Dst                      AddressKey
+	SrcPort, DstPort, Proto, VLAN bool
+}
+
+// AddressKey says how many leading bits of an address belong to a flow key.
+type AddressKey struct {
+	Used         bool
+	Bits4, Bits6 uint8
+}
+
+// Overflow is the fate of a flow that finds no room for a bucket.
+type Overflow uint8
+
+// The values of the overflow key.
+const (
+	OverflowShare Overflow = iota
+	OverflowPass
+	OverflowDrop
+)
+
+// Algorithm is how a rule measures its rate.
+type Algorithm uint8
+
+// The values of the algorithm key.
+const (
+	TokenBucket Algorithm = iota
+	LeakyBucket
+	FixedWindow
+	SlidingWindow
+)
+
+// Unit is what a token stands for.
+type Unit uint8
+
+// The units of a rate.
+const (
+	Bytes Unit = iota + 1
+	Packets
+	// LinkShare is a part of a link's speed, until [Policy.SetLinkSpeed] turns it into Bytes.
+	LinkShare
+)
+
+// Rate is Num tokens in Den nanoseconds or, in LinkShare, the fraction Num/Den
+// of the link. The fraction is in its lowest terms.
+type Rate struct {
+	Unit     Unit
+	Num, Den uint64
+}
+
+// Burst is the depth of a bucket: a number of Tokens, or the rate over Time.
+// With neither, it is the default for the rate.
+type Burst struct {
+	Tokens uint64
+	// InBytes records that Tokens came with a size unit, and so suits no packet rate.
+	InBytes bool
+	Time    time.Duration
+}
+
+// Action is what happens to a packet. The zero Action is the default, which
+// [Rule.Action] resolves.
+type Action struct {
+	// Do is Pass, Drop, or any set of the marks.
+	Do                Deed
+	DSCP, PCP, MPLSTC uint8
+}
+
+// Deed is a set of things to do to a packet.
+type Deed uint8
+
+// The deeds.
+const (
+	Pass Deed = 1 << iota
+	Drop
+	MarkDSCP
+	MarkECN
+	MarkPCP
+	MarkMPLSTC
+)
