@@ -1,0 +1,65 @@
+# Building needs only Go. docs/testing.md says what the other targets need.
+
+PREFIX ?= /usr/local
+VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed 's/^v//' | grep . || echo 0.0.0)
+KERNELS ?= 6.1,6.12
+# "make test SUDO=" stays unprivileged, and skips the tests that need the kernel.
+SUDO ?= $(shell [ "$$(id -u)" = 0 ] || command -v sudo)
+
+GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+NFPM ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+
+export CGO_ENABLED := 0
+# An ordinary user's PATH lacks the folders that hold ip, tc and nft.
+export PATH := $(PATH):/usr/sbin:/sbin
+
+go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/internal/cli.version=$(VERSION)'
+# Go compiles as the user, and runs only the result as root.
+as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_BINARY=$(CURDIR)/policer'
+
+.PHONY: build generate test test-kernels lint bench demo install package clean
+
+build:
+	$(go_build) -o policer ./cmd/policer
+
+generate:
+	go generate ./...
+
+# The first line lets sudo ask for its password once, before tests run side by side.
+test: build
+	@$(SUDO) true
+	@go test -count=1 -exec "$(as_root)" $(TESTFLAGS) ./...
+
+test-kernels:
+	go run ./cmd/internal/kernels -kernel $(KERNELS)
+
+lint:
+	$(GOLANGCI_LINT) run --build-tags guest
+	go vet -tags guest ./...
+	clang-format-19 --dry-run --Werror bpf/*.[ch]
+	clang-19 -target bpf -mcpu=v3 -O2 -Wall -Wextra -Werror -fsyntax-only \
+		-I/usr/include/$$(uname -m)-linux-gnu bpf/*.c
+
+bench: build
+	@go run -exec "$(as_root)" ./cmd/internal/bench $(BENCHFLAGS)
+
+demo: build
+	$(SUDO) ./policer demo
+
+install: build
+	go run ./cmd/internal/packaging -version $(VERSION) -prefix $(PREFIX) -root '$(DESTDIR)'
+	install -D policer '$(DESTDIR)$(PREFIX)/bin/policer'
+
+package:
+	rm -rf build/root
+	go run ./cmd/internal/packaging -version $(VERSION) -prefix /usr -root build/root
+	set -e; for arch in amd64 arm64; do \
+		GOOS=linux GOARCH=$$arch $(go_build) -o build/policer-linux-$$arch ./cmd/policer; \
+		for format in deb rpm; do \
+			ARCH=$$arch VERSION=$(VERSION) $(NFPM) package \
+				--config cmd/internal/packaging/nfpm.yaml --packager $$format --target build; \
+		done; \
+	done
+
+clean:
+	rm -rf policer build

@@ -1,0 +1,39 @@
+#!/bin/busybox sh
+# The guest's first process. /work/flags holds the test flags, one on each line.
+/bin/busybox mkdir -p /busybox
+/bin/busybox --install -s /busybox
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin:/busybox
+export POLICER_BINARY=/work/policer
+[ -d /work/captures ] && export POLICER_CAPTURES=/work/captures
+
+# A mount namespace, which "ip netns exec" needs, cannot be rearranged on the
+# initial file system, so carry on from a bind mount of it.
+if [ ! -e /moved ]; then
+	touch /moved
+	mkdir /newroot
+	mount --bind / /newroot
+	exec chroot /newroot /init
+fi
+
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+ln -s /proc/self/fd /dev/fd
+ln -s /run /var/run
+ln -s /busybox/modprobe /sbin/modprobe
+depmod
+modprobe -aq virtio_pci virtio_net tun
+ip link set lo up
+echo "Linux $(uname -rm)"
+
+while read -r flag; do
+	set -- "$@" "$flag"
+done </work/flags
+
+verdict=passed
+for test in $(find /work -name package.test | sort); do
+	echo "== $(dirname "${test#/work/}")"
+	(cd "$(dirname "$test")" && ./package.test "$@") || verdict=failed
+done
+echo "guest: tests $verdict"
+poweroff -f
