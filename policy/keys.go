@@ -1,0 +1,206 @@
+package policy
+
+import (
+	"iter"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Key describes one setting of a rule, for programs that offer them to people.
+type Key struct {
+	Name string
+	// Help is one line on what the key does.
+	Help string
+	// Words are those of the key's values that have names.
+	Words []string
+	// List keys take several values, separated by commas.
+	List bool
+	// Match keys select packets, and stand under "match" in a file.
+	Match bool
+	// Group keys suit groups as well as rules.
+	Group bool
+}
+
+// Keys returns every key but "name", in the order that [Rule.Settings] uses.
+func Keys() []Key {
+	all := make([]Key, len(keys))
+	for i, k := range keys {
+		all[i] = k.Key
+		all[i].Words = slices.Clone(k.Words)
+	}
+	return all
+}
+
+// key joins a Key to its field of a Rule.
+type key struct {
+	Key
+	set   func(*Rule, string) *Error
+	unset func(*Rule)
+	get   func(*Rule) string
+}
+
+type place uint8
+
+const (
+	inMatch place = iota
+	inRule
+	inRuleOrGroup
+)
+
+func newKey[T any](name string, where place, s syntax[T], field func(*Rule) *T, help string) *key {
+	return &key{
+		Key: Key{Name: name, Help: help, Words: s.words, List: s.list, Match: where == inMatch, Group: where == inRuleOrGroup},
+		set: func(r *Rule, text string) *Error {
+			if text = strings.TrimSpace(text); text == "" {
+				return keyErrorf(name, "the value is empty: give one, or leave the key out")
+			}
+			v, err := s.parse(text)
+			if err != nil {
+				err.Key = name
+				return err
+			}
+			*field(r) = v
+			return nil
+		},
+		unset: func(r *Rule) { *field(r) = *new(T) },
+		get:   func(r *Rule) string { return s.format(*field(r)) },
+	}
+}
+
+var (
+	rateSyntax     = syntax[Rate]{parse: parseRate, format: Rate.String}
+	burstSyntax    = syntax[Burst]{parse: parseBurst, format: Burst.String}
+	durationSyntax = syntax[time.Duration]{parse: parseDuration, format: formatDuration}
+)
+
+var keys = []*key{
+	newKey("src", inMatch, prefixSyntax, func(r *Rule) *[]netip.Prefix { return &r.Match.Src },
+		"source addresses or prefixes, IPv4 or IPv6"),
+	newKey("dst", inMatch, prefixSyntax, func(r *Rule) *[]netip.Prefix { return &r.Match.Dst },
+		"destination addresses or prefixes, IPv4 or IPv6"),
+	newKey("family", inMatch, familySyntax, func(r *Rule) *Family { return &r.Match.Family },
+		"ipv4, ipv6 or other (not IP, such as ARP)"),
+	newKey("proto", inMatch, protocols.syntax(), func(r *Rule) *[]Range { return &r.Match.Proto },
+		"IP protocols, by name or number"),
+	newKey("sport", inMatch, ports.syntax(), func(r *Rule) *[]Range { return &r.Match.SrcPort },
+		"source ports or ranges, such as 53 or 1000-2000"),
+	newKey("dport", inMatch, ports.syntax(), func(r *Rule) *[]Range { return &r.Match.DstPort },
+		"destination ports or ranges, such as 53 or 1000-2000"),
+	newKey("tcp-flags", inMatch, flagSyntax, func(r *Rule) *TCPFlags { return &r.Match.TCPFlags },
+		"TCP flags that must be set or, with !, clear, such as 'syn,!ack'"),
+	newKey("icmp-type", inMatch, icmpTypes.syntax(), func(r *Rule) *[]Range { return &r.Match.ICMPType },
+		"ICMP or ICMPv6 types, by number"),
+	newKey("dscp", inMatch, codePoints.syntax(), func(r *Rule) *[]Range { return &r.Match.DSCP },
+		"DiffServ code points, by name or number"),
+	newKey("vlan", inMatch, vlans.syntax(), func(r *Rule) *[]Range { return &r.Match.VLAN },
+		"outer VLAN ids or ranges"),
+	newKey("length", inMatch, lengths.syntax(), func(r *Rule) *[]Range { return &r.Match.Length },
+		"frame lengths or ranges, in bytes"),
+	newKey("fragment", inMatch, oneOf(OnlyFragments, "true", "false"), func(r *Rule) *Fragment { return &r.Match.Fragment },
+		"true for IP fragments only, the first included; false for none"),
+
+	newKey("per", inRuleOrGroup, flowKeySyntax, func(r *Rule) *FlowKey { return &r.Per },
+		"one bucket for each src, dst, sport, dport, proto, vlan or flow; src/24/48 sets prefix lengths"),
+	newKey("max-flows", inRuleOrGroup, integer[uint32](1, MaxFlows), func(r *Rule) *uint32 { return &r.MaxFlows },
+		"room for flows whose bucket is not full (default: the device's)"),
+	newKey("overflow", inRuleOrGroup, oneOf(OverflowShare, "share", "pass", "drop"), func(r *Rule) *Overflow { return &r.Overflow },
+		"for flows that find no room: share one bucket (default), pass or drop"),
+	newKey("algorithm", inRule, oneOf(TokenBucket, "token-bucket", "leaky-bucket", "fixed-window", "sliding-window"),
+		func(r *Rule) *Algorithm { return &r.Algorithm },
+		"token-bucket (default), leaky-bucket, fixed-window or sliding-window"),
+	newKey("window", inRule, durationSyntax, func(r *Rule) *time.Duration { return &r.Window },
+		"length of a fixed or sliding window, such as 10s"),
+	newKey("rate", inRuleOrGroup, rateSyntax, func(r *Rule) *Rate { return &r.Rate },
+		"the limit, such as 10mbit, 10MB/s, 100pps, 3/min or 20% of the link"),
+	newKey("burst", inRuleOrGroup, burstSyntax, func(r *Rule) *Burst { return &r.Burst },
+		"depth of the bucket, such as 200, 64KiB or 100ms (default: 250ms of the rate)"),
+	newKey("peak-rate", inRule, rateSyntax, func(r *Rule) *Rate { return &r.PeakRate },
+		"traffic above rate exceeds, and above this violates (RFC 2698)"),
+	newKey("peak-burst", inRule, burstSyntax, func(r *Rule) *Burst { return &r.PeakBurst },
+		"depth of the peak-rate bucket"),
+	newKey("excess-rate", inRule, rateSyntax, func(r *Rule) *Rate { return &r.ExcessRate },
+		"this much traffic on top of rate exceeds, and the rest violates (RFC 4115)"),
+	newKey("excess-burst", inRule, burstSyntax, func(r *Rule) *Burst { return &r.ExcessBurst },
+		"depth of the excess bucket; without excess-rate, selects RFC 2697"),
+	newKey("color-aware", inRule, boolSyntax, func(r *Rule) *bool { return &r.ColorAware },
+		"packets arrive coloured by their DSCP: AFx2 yellow, AFx3 red"),
+	newKey("overhead", inRule, integer[int16](leastOverhead, mostOverhead), func(r *Rule) *int16 { return &r.Overhead },
+		"bytes added to each frame's cost: -14 counts IP bytes, 24 wire time"),
+	newKey("parent", inRuleOrGroup, nameSyntax, func(r *Rule) *string { return &r.Parent },
+		"group whose bucket the traffic must also fit"),
+	newKey("guarantee", inRuleOrGroup, rateSyntax, func(r *Rule) *Rate { return &r.Guarantee },
+		"rate that no group above may refuse"),
+	newKey("guarantee-burst", inRuleOrGroup, burstSyntax, func(r *Rule) *Burst { return &r.GuaranteeBurst },
+		"depth of the guarantee's bucket"),
+	newKey("conform", inRule, actionSyntax, func(r *Rule) *Action { return &r.Conform },
+		"action within the rate: pass (default), drop, or marks: 'dscp af11', 'pcp 1', 'mpls-tc 1', ecn"),
+	newKey("exceed", inRule, actionSyntax, func(r *Rule) *Action { return &r.Exceed },
+		"action above the rate (default: drop, or pass with a three-colour meter)"),
+	newKey("violate", inRule, actionSyntax, func(r *Rule) *Action { return &r.Violate },
+		"action for a three-colour meter's worst outcome (default: drop)"),
+	newKey("observe", inRule, boolSyntax, func(r *Rule) *bool { return &r.Observe },
+		"meter and count, but drop and mark nothing"),
+}
+
+var keysByName = func() map[string]*key {
+	byName := map[string]*key{}
+	for _, k := range keys {
+		byName[k.Name] = k
+	}
+	return byName
+}()
+
+func keyNames() (names []string) {
+	for _, k := range keys {
+		names = append(names, k.Name)
+	}
+	return names
+}
+
+func normalKey(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
+
+func unknownKey(name string, known []string) *Error {
+	return errorf("unknown key %s: the nearest known key is %s", quote(name), nearest(name, known))
+}
+
+func findKey(name string) (*key, *Error) {
+	name = normalKey(name)
+	if k := keysByName[name]; k != nil {
+		return k, nil
+	}
+	return nil, unknownKey(name, keyNames())
+}
+
+// Set gives a key a value, written as in a policy file with commas between the
+// items of a list. Whether the keys suit each other is left to [Policy.Validate].
+func (r *Rule) Set(key, value string) error {
+	k, err := findKey(key)
+	if err != nil {
+		return err
+	}
+	return k.set(r, value).orNil()
+}
+
+// Unset returns a key to its default.
+func (r *Rule) Unset(key string) error {
+	k, err := findKey(key)
+	if err != nil {
+		return err
+	}
+	k.unset(r)
+	return nil
+}
+
+// Settings yields the keys that differ from their defaults, with values that
+// [Rule.Set] reads back exactly.
+func (r *Rule) Settings() iter.Seq2[string, string] {
+	return func(yield func(key, value string) bool) {
+		for _, k := range keys {
+			if value := k.get(r); value != "" && !yield(k.Name, value) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,210 @@
+package policy
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+)
+
+// The room for the flows of one rule or group.
+const (
+	DefaultMaxFlows = 65_536
+	MaxFlows        = 16_777_216
+)
+
+const (
+	maxRules      = 200_000
+	maxPrefixes   = 1_000_000
+	maxRanges     = 4_000_000
+	maxGroupDepth = 3
+	leastOverhead = -128
+	mostOverhead  = 1024
+)
+
+// all yields the groups, then the rules.
+func (p *Policy) all() iter.Seq[*Rule] {
+	return func(yield func(*Rule) bool) {
+		for _, list := range [][]Rule{p.Groups, p.Rules} {
+			for i := range list {
+				if !yield(&list[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// in lays the error at a rule's door.
+func (e *Error) in(r *Rule) *Error {
+	if e.culprit = r; checkName(r.Name) == nil {
+		e.Rule = r.Name
+	}
+	return e
+}
+
+// Validate returns an [*Error] for the first reason why the policy cannot be
+// enforced. Validate again after [Policy.SetLinkSpeed], since bursts depend on rates.
+func (p *Policy) Validate() error { return p.validate().orNil() }
+
+func (p *Policy) validate() *Error {
+	if err := cmp.Or(checkCount("rules", len(p.Rules)), checkCount("groups", len(p.Groups))); err != nil {
+		return err
+	}
+	var size tally
+	names := make(map[string]struct{}, len(p.Groups)+len(p.Rules))
+	for r := range p.all() {
+		before := len(names)
+		if names[r.Name] = struct{}{}; len(names) == before {
+			return keyErrorf("name", "another rule or group has this name: give each its own").in(r)
+		}
+		if err := cmp.Or(checkName(r.Name), size.add(&r.Match), r.check()); err != nil {
+			return err.in(r)
+		}
+	}
+	return p.checkGroups()
+}
+
+func checkCount(what string, n int) *Error {
+	if n > maxRules {
+		return errorf("too many %s: the limit is 200,000 on one device", what)
+	}
+	return nil
+}
+
+// tally counts the values that a policy matches on.
+type tally struct{ prefixes, ranges int }
+
+func (t *tally) add(m *Match) *Error {
+	t.prefixes += len(m.Src) + len(m.Dst)
+	for _, f := range m.numberFields() {
+		t.ranges += len(f.ranges)
+	}
+	switch {
+	case t.prefixes > maxPrefixes:
+		return errorf("too many prefixes: the limit is 1,000,000 in one policy")
+	case t.ranges > maxRanges:
+		return errorf("too many ports and other numbers: the limit is 4,000,000 in one policy; join them into ranges")
+	}
+	return nil
+}
+
+func (r *Rule) check() *Error {
+	if err := cmp.Or(r.checkRanges(), r.Match.check(), r.checkCompanions()); err != nil {
+		return err
+	}
+	return r.checkMeter()
+}
+
+// checkRanges refuses what Set would have refused, for rules that were built in Go.
+func (r *Rule) checkRanges() *Error {
+	for o, a := range [...]Action{Conform: r.Conform, Exceed: r.Exceed, Violate: r.Violate} {
+		if err := a.check(); err != nil {
+			err.Key = Outcome(o).String()
+			return err
+		}
+	}
+	switch {
+	case r.MaxFlows > MaxFlows:
+		return keyErrorf("max-flows", "%d is too many: the limit is 16,777,216", r.MaxFlows)
+	case r.Overhead < leastOverhead || r.Overhead > mostOverhead:
+		return keyErrorf("overhead", "%d is out of range: use %d to %d", r.Overhead, leastOverhead, mostOverhead)
+	case max(r.Per.Src.Bits4, r.Per.Dst.Bits4) > 32 || max(r.Per.Src.Bits6, r.Per.Dst.Bits6) > 128:
+		return keyErrorf("per", "a prefix is longer than its address: use at most 32 and 128 bits")
+	case r.Overflow > OverflowDrop || r.Algorithm > SlidingWindow || r.Match.Fragment > NoFragments || r.Match.Family >= Other<<1:
+		return errorf("Overflow, Algorithm, Fragment or Family is out of range: use this package's constants")
+	}
+	return nil
+}
+
+// checkCompanions refuses keys that would have no effect, or no meaning, beside the others.
+func (r *Rule) checkCompanions() *Error {
+	metered, perFlow := r.Rate != Rate{}, r.Per != FlowKey{}
+	peak, excess, guaranteed := r.PeakRate != Rate{}, r.ExcessRate != Rate{}, r.Guarantee != Rate{}
+	excessBurst := r.ExcessBurst != Burst{}
+	windowed := r.Algorithm == FixedWindow || r.Algorithm == SlidingWindow
+	threeColor := peak || excess || excessBurst
+	const threeColors = "a three-colour meter (peak-rate, excess-rate or excess-burst)"
+	for _, c := range [...]struct {
+		key        string
+		given, met bool
+		needs      string
+	}{
+		{"burst", r.Burst != Burst{}, metered, "a rate"},
+		{"per", perFlow, metered, "a rate"},
+		{"algorithm", r.Algorithm != TokenBucket, metered, "a rate"},
+		{"peak-rate", peak, metered, "a rate"},
+		{"excess-rate", excess, metered, "a rate"},
+		{"excess-burst", excessBurst, metered, "a rate"},
+		{"exceed", r.Exceed.Do != 0, metered || r.Parent != "", "a rate or a parent"},
+		{"max-flows", r.MaxFlows != 0, perFlow, "per"},
+		{"overflow", r.Overflow != OverflowShare, perFlow, "per"},
+		{"peak-burst", r.PeakBurst != Burst{}, peak, "a peak-rate"},
+		{"window", r.Window != 0, windowed, "algorithm fixed-window or sliding-window"},
+		{"algorithm", windowed, r.Window != 0, "a window, such as 1s"},
+		{"violate", r.Violate.Do != 0, threeColor, threeColors},
+		{"color-aware", r.ColorAware, threeColor, threeColors},
+		{"guarantee", guaranteed, r.Parent != "", "a parent"},
+		{"guarantee-burst", r.GuaranteeBurst != Burst{}, guaranteed, "a guarantee"},
+	} {
+		if c.given && !c.met {
+			return keyErrorf(c.key, "needs %s: add that, or remove %s", c.needs, c.key)
+		}
+	}
+	switch {
+	case peak && (excess || excessBurst):
+		return keyErrorf("peak-rate", "selects RFC 2698, which has no excess-rate or excess-burst: keep the keys of one meter")
+	case threeColor && r.Algorithm != TokenBucket:
+		return keyErrorf("algorithm", "cannot go with %s: remove one of them", threeColors)
+	case windowed && r.Burst != Burst{}:
+		return keyErrorf("burst", "a window allows rate times window and has no burst: remove burst, or change the window")
+	case guaranteed && perFlow:
+		return keyErrorf("guarantee", "cannot go with per, since every spoofed source would get one: put the guarantee on a group above")
+	}
+	return nil
+}
+
+func (p *Policy) checkGroups() *Error {
+	groups := make(map[string]*Rule, len(p.Groups))
+	for i := range p.Groups {
+		groups[p.Groups[i].Name] = &p.Groups[i]
+	}
+	for r := range p.all() {
+		if r.Parent != "" && groups[r.Parent] == nil {
+			return unknownParent(r.Parent, slices.Sorted(maps.Keys(groups))).in(r)
+		}
+	}
+	for i := range p.Groups {
+		if err := p.Groups[i].checkAsGroup(groups); err != nil {
+			return err.in(&p.Groups[i])
+		}
+	}
+	return nil
+}
+
+func unknownParent(name string, groups []string) *Error {
+	if len(groups) == 0 {
+		return keyErrorf("parent", "there is no group %s: define it first", quote(name))
+	}
+	return keyErrorf("parent", "there is no group %s: define it, or name another; the nearest is %s", quote(name), nearest(name, groups))
+}
+
+func (r *Rule) checkAsGroup(groups map[string]*Rule) *Error {
+	for _, k := range keys {
+		if !k.Group && k.get(r) != "" {
+			return keyErrorf(k.Name, "a group is only a shared token bucket: put %s on the rules below it", k.Name)
+		}
+	}
+	if r.Rate == (Rate{}) {
+		return errorf("a group needs a rate: give it one")
+	}
+	for depth, above := 1, groups[r.Parent]; above != nil; depth, above = depth+1, groups[above.Parent] {
+		if above == r {
+			return keyErrorf("parent", "%s leads back to this group: remove a parent to break the loop", r.Parent)
+		}
+		if depth == maxGroupDepth {
+			return keyErrorf("parent", "%s makes more than three levels of groups, which is the limit: remove a level", r.Parent)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,190 @@
+package policy
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// syntax reads and writes one kind of value. format gives "" for the zero value.
+type syntax[T any] struct {
+	parse  func(text string) (T, *Error)
+	format func(T) string
+	// words are the values that have names.
+	words []string
+	list  bool
+}
+
+// eachItem visits the comma-separated items of a list.
+func eachItem(text string, visit func(item string) *Error) *Error {
+	if strings.Count(text, ",") >= maxPrefixes {
+		return errorf("the list is too long: the limit is 1,000,000 prefixes or other values")
+	}
+	for item := range strings.SplitSeq(text, ",") {
+		if item = strings.TrimSpace(item); item == "" {
+			return errorf("%s has an empty item: remove the stray comma", quote(text))
+		}
+		if err := visit(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func listOf[T any](parse func(string) (T, *Error), appendTo func([]byte, T) []byte, words []string) syntax[[]T] {
+	return syntax[[]T]{
+		list:  true,
+		words: words,
+		parse: func(text string) ([]T, *Error) {
+			items := make([]T, 0, min(strings.Count(text, ",")+1, maxPrefixes))
+			err := eachItem(text, func(item string) *Error {
+				v, err := parse(item)
+				items = append(items, v)
+				return err
+			})
+			return items, err
+		},
+		format: func(items []T) string {
+			if len(items) == 0 {
+				return ""
+			}
+			text := make([]byte, 0, 16*len(items))
+			for _, v := range items {
+				text = append(appendTo(text, v), ',')
+			}
+			return string(text[:len(text)-1])
+		},
+	}
+}
+
+func indexOfWord(text string, words []string) (int, *Error) {
+	i := slices.Index(words, strings.ToLower(text))
+	if i < 0 {
+		return 0, errorf("%s is unknown: use %s", quote(text), either(words))
+	}
+	return i, nil
+}
+
+// oneOf is an enumeration whose words stand for first, first+1 and so on.
+func oneOf[T ~uint8](first T, words ...string) syntax[T] {
+	return syntax[T]{
+		words: words,
+		parse: func(text string) (T, *Error) {
+			i, err := indexOfWord(text, words)
+			return first + T(i), err
+		},
+		format: func(v T) string {
+			if v == 0 {
+				return ""
+			}
+			return words[v-first]
+		},
+	}
+}
+
+var boolSyntax = syntax[bool]{
+	words: []string{"true", "false"},
+	parse: func(text string) (bool, *Error) {
+		i, err := indexOfWord(text, []string{"true", "false"})
+		return i == 0, err
+	},
+	format: func(v bool) string {
+		if v {
+			return "true"
+		}
+		return ""
+	},
+}
+
+func parseInteger(text string, least, most int64) (int64, *Error) {
+	digits, base := text, 10
+	if len(text) > 2 && strings.EqualFold(text[:2], "0x") {
+		digits, base = text[2:], 16
+	}
+	n, err := strconv.ParseInt(digits, base, 64)
+	switch {
+	case errors.Is(err, strconv.ErrSyntax):
+		return 0, errorf("%s is not a whole number: use one from %d to %d", quote(text), least, most)
+	case base == 10 && n != 0 && strings.TrimLeft(text, "+-")[0] == '0':
+		return 0, errorf("%s has a leading zero, which some programs read as octal: write %d if that is what you mean", quote(text), n)
+	case err != nil || n < least || n > most:
+		return 0, errorf("%s is out of range: use %d to %d", quote(text), least, most)
+	}
+	return n, nil
+}
+
+func integer[T int16 | uint32](least, most int64) syntax[T] {
+	return syntax[T]{
+		parse: func(text string) (T, *Error) {
+			n, err := parseInteger(text, least, most)
+			return T(n), err
+		},
+		format: func(v T) string {
+			if v == 0 {
+				return ""
+			}
+			return strconv.FormatInt(int64(v), 10)
+		},
+	}
+}
+
+const longestName = 63
+
+func checkName(name string) *Error {
+	foreign := func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune("._-:", c)
+	}
+	if name == "" || len(name) > longestName || strings.ContainsFunc(name, foreign) {
+		return errorf("%s is not a name: use 1 to 63 letters, digits, '.', '_', '-' or ':'", quote(name))
+	}
+	return nil
+}
+
+var nameSyntax = syntax[string]{
+	parse:  func(text string) (string, *Error) { return text, checkName(text) },
+	format: func(name string) string { return name },
+}
+
+var prefixSyntax = listOf(parsePrefix, appendPrefix, nil)
+
+func parsePrefix(text string) (netip.Prefix, *Error) {
+	address, length, hasLength := strings.Cut(text, "/")
+	a, err := netip.ParseAddr(strings.TrimSpace(address))
+	if err != nil {
+		return netip.Prefix{}, errorf("%s is not an IP address or prefix: write it like 192.0.2.1, 192.0.2.0/24 or 2001:db8::/32, with no leading zeros in IPv4", quote(text))
+	}
+	if a.Zone() != "" {
+		return netip.Prefix{}, errorf("%s has a zone, which packets do not carry: write %s", quote(text), a.WithZone(""))
+	}
+	bits := a.BitLen()
+	if hasLength {
+		if bits, err = strconv.Atoi(strings.TrimSpace(length)); err != nil || bits < 0 || bits > a.BitLen() {
+			return netip.Prefix{}, errorf("%s has a bad prefix length: use 0 to %d", quote(text), a.BitLen())
+		}
+	}
+	p := netip.PrefixFrom(a, bits)
+	return p, checkPrefix(p)
+}
+
+func checkPrefix(p netip.Prefix) *Error {
+	const mappedBits = 96
+	switch {
+	case !p.IsValid():
+		return errorf("a prefix is not valid: give it an address and a length")
+	case p != p.Masked():
+		return errorf("%s has bits set after its prefix: write %s for the network or %s for the host", p, p.Masked(), p.Addr())
+	case p.Addr().Is4In6() && p.Bits() > mappedBits:
+		return errorf("%s is IPv4-mapped, which no IPv4 packet matches: write %s", appendPrefix(nil, p),
+			appendPrefix(nil, netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-mappedBits)))
+	}
+	return nil
+}
+
+func appendPrefix(text []byte, p netip.Prefix) []byte {
+	if p.IsSingleIP() {
+		return p.Addr().AppendTo(text)
+	}
+	return p.AppendTo(text)
+}
