@@ -1,0 +1,112 @@
+// Package classify compiles rules into the flat table that the XDP program
+// walks to find a packet's first matching rule. The table's format is the
+// loader's business and may change in any release.
+//
+// A packet is eleven 64-bit fields:
+//
+//	0, 1  source address, high and low half (IPv4: the low 32 bits of high)
+//	2, 3  destination address, likewise
+//	4     kind: class*1024 + fragment*256 + protocol
+//	5, 6  source and destination port
+//	7     detail: the TCP flag byte, or the ICMP type
+//	8     DSCP
+//	9     VLAN id, or 4096 if untagged
+//	10    frame length
+//
+// The classes are IPv4, IPv6, not IP and neighbour discovery; fragment is 0 for
+// none, 1 for the first and 2 for a later one. A field that a packet lacks is 0.
+//
+// The table is little-endian. An entry is a u32: with bit 31 set, a leaf that
+// holds a rule's index (all ones for no rule), else the byte offset of a node
+//
+//	{u64 base; u64 span; u8 field; u8 shift; u16 zero; u32 outside; u32 cells[]}
+//
+// One step through a node is
+//
+//	d = packet[field] - base
+//	entry = d > span ? outside : cells[d >> shift]
+//
+// The table begins with a list of trees {u32 root; u32 first}, where first is
+// the leaf of the tree's lowest rule. The list ascends by first and ends with
+// all ones. A packet's rule is the lowest leaf that it reaches in any tree, so
+// a walk ends at the first tree that cannot better it.
+package classify
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// Table is a compiled list of rules.
+type Table struct {
+	// Data is the list of trees, their nodes, and 32 bytes of padding.
+	Data []byte
+	// Fields has bit i set if any node reads field i.
+	Fields uint32
+	// Trees is the length of the list of trees.
+	Trees int
+	// Depth is the most nodes that one packet can visit, all trees together.
+	Depth int
+}
+
+const (
+	largestTable = 512 << 20
+	padding      = 32
+	treeSize     = 8
+)
+
+var le = binary.LittleEndian
+
+// Compile builds the table for valid rules. The same rules give the same bytes.
+func Compile(rules []policy.Rule) (*Table, error) {
+	return compile(rules, defaultSlack, largestTable)
+}
+
+func compile(rules []policy.Rule, slack, largest int) (*Table, error) {
+	f := forest{largest: largest}
+	f.plant(termsOf(rules), slack)
+	if f.size() > largest {
+		return nil, fmt.Errorf("the rules need a lookup table above the limit of %d MiB: "+
+			"use fewer rules, or shorter lists of addresses and ports in them", largest>>20)
+	}
+	return f.table(), nil
+}
+
+// table puts the list of trees in front of the nodes.
+func (f *forest) table() *Table {
+	t := &Table{Data: make([]byte, f.size()), Trees: len(f.trees)}
+	start := treeSize * (len(f.trees) + 1)
+	nodes := t.Data[start:][:copy(t.Data[start:], f.nodes)]
+
+	depths := make([]uint8, len(nodes)/nodeAlign)
+	relocate := func(to []byte, e entry) (depth uint8) {
+		if e&leafBit == 0 {
+			depth = depths[e/nodeAlign]
+			e += entry(start)
+		}
+		le.PutUint32(to, uint32(e))
+		return depth
+	}
+	// A node comes after all that it points to, so one pass finds every depth.
+	for at := 0; at < len(nodes); {
+		field, entries, size := readNode(nodes[at:])
+		t.Fields |= 1 << field
+		var below uint8
+		for ; len(entries) > 0; entries = entries[entrySize:] {
+			below = max(below, relocate(entries, entry(le.Uint32(entries))))
+		}
+		depths[at/nodeAlign] = below + 1
+		at += size
+	}
+
+	slices.SortStableFunc(f.trees, func(a, b tree) int { return cmp.Compare(a.first, b.first) })
+	for i, tr := range append(f.trees, tree{noRule, noRule}) {
+		t.Depth += int(relocate(t.Data[i*treeSize:], tr.root))
+		le.PutUint32(t.Data[i*treeSize+entrySize:], uint32(tr.first))
+	}
+	return t
+}

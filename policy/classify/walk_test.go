@@ -1,0 +1,113 @@
+package classify
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// packet is a parsed frame. It has no addresses if it is not IP.
+type packet struct {
+	src, dst                                    netip.Addr
+	discovery                                   bool
+	fragment, proto                             uint32
+	sport, dport, detail, dscp, vlan, frameSize uint32
+}
+
+func (p packet) hasPorts() bool {
+	return p.fragment < 2 && slices.Contains([]uint32{6, 17, 132, 136}, p.proto)
+}
+
+func (p packet) hasFlags() bool { return p.fragment < 2 && p.proto == 6 }
+
+func (p packet) hasType() bool {
+	return p.fragment < 2 && (p.src.Is4() && p.proto == 1 || p.src.Is6() && p.proto == 58)
+}
+
+func (p packet) family() policy.Family {
+	switch {
+	case p.src.Is4():
+		return policy.IPv4
+	case p.src.Is6():
+		return policy.IPv6
+	}
+	return policy.Other
+}
+
+func (p packet) fields() [11]uint64 {
+	class := map[policy.Family]uint32{policy.IPv6: 1, policy.Other: 2}[p.family()]
+	if p.discovery {
+		class = 3
+	}
+	var f [11]uint64
+	for i, a := range []netip.Addr{p.src, p.dst} {
+		if raw := a.AsSlice(); a.Is4() {
+			f[2*i] = uint64(binary.BigEndian.Uint32(raw))
+		} else if a.Is6() {
+			f[2*i], f[2*i+1] = binary.BigEndian.Uint64(raw), binary.BigEndian.Uint64(raw[8:])
+		}
+	}
+	for i, v := range []uint32{class*1024 + p.fragment*256 + p.proto, p.sport, p.dport, p.detail, p.dscp, p.vlan, p.frameSize} {
+		f[4+i] = uint64(v)
+	}
+	return f
+}
+
+// firstMatch is the plain reading of the rules, which shares nothing with the compiler.
+func firstMatch(rules []policy.Rule, p packet) int {
+	for i := range rules {
+		if matches(&rules[i].Match, p) {
+			return i
+		}
+	}
+	return -1
+}
+
+func matches(m *policy.Match, p packet) bool {
+	ip := p.src.IsValid()
+	within := func(prefixes []netip.Prefix, a netip.Addr) bool {
+		return len(prefixes) == 0 || slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(a) })
+	}
+	among := func(ranges []policy.Range, present bool, v uint32) bool {
+		return len(ranges) == 0 ||
+			present && slices.ContainsFunc(ranges, func(r policy.Range) bool { return r.First <= v && v <= r.Last })
+	}
+	flags := uint8(p.detail)
+	return within(m.Src, p.src) && within(m.Dst, p.dst) &&
+		(m.Family == 0 && ip || m.Family&p.family() != 0) &&
+		(!p.discovery || len(m.ICMPType) > 0) &&
+		among(m.Proto, ip, p.proto) && among(m.DSCP, ip, p.dscp) &&
+		among(m.SrcPort, p.hasPorts(), p.sport) && among(m.DstPort, p.hasPorts(), p.dport) &&
+		among(m.ICMPType, p.hasType(), p.detail) &&
+		among(m.VLAN, p.vlan != 4096, p.vlan) && among(m.Length, true, p.frameSize) &&
+		(m.TCPFlags == policy.TCPFlags{} || p.hasFlags() && flags&m.TCPFlags.Set == m.TCPFlags.Set && flags&m.TCPFlags.Clear == 0) &&
+		(m.Fragment == 0 || (m.Fragment == policy.OnlyFragments) == (p.fragment != 0))
+}
+
+// walk does what the XDP program does, which fills in only the table's Fields.
+func walk(t *Table, p packet) (rule, steps int) {
+	const none = 0xffffffff
+	fields := p.fields()
+	for i := range fields {
+		fields[i] *= uint64(t.Fields >> i & 1)
+	}
+	best := uint32(none)
+	for list := t.Data; le.Uint32(list[4:]) < best; list = list[8:] {
+		e := le.Uint32(list)
+		for ; e>>31 == 0; steps++ {
+			n := t.Data[e&^7:]
+			if d := fields[n[16]] - le.Uint64(n); d > le.Uint64(n[8:]) {
+				e = le.Uint32(n[20:])
+			} else {
+				e = le.Uint32(n[24+4*(d>>(n[17]&63)):])
+			}
+		}
+		best = min(best, e)
+	}
+	if best == none {
+		return -1, steps
+	}
+	return int(best &^ (1 << 31)), steps
+}
