@@ -1,0 +1,54 @@
+package report
+
+import (
+	"net/netip"
+	"strconv"
+	"sync"
+
+	"github.com/xdp-policer/policer/policy"
+	"github.com/xdp-policer/policer/policy/model"
+)
+
+var protoNames = sync.OnceValue(func() (names [256]string) {
+	for p := range uint32(len(names)) {
+		names[p] = Setting(&policy.Rule{Match: policy.Match{Proto: []policy.Range{{First: p, Last: p}}}}, "proto")
+	}
+	return names
+})
+
+// AppendPrefix writes a prefix, or a bare address if it is one host.
+func AppendPrefix(text []byte, p netip.Prefix) []byte {
+	if p.IsSingleIP() {
+		return p.Addr().AppendTo(text)
+	}
+	return p.AppendTo(text)
+}
+
+// Key names a flow by the fields of its rule's key: "src 192.0.2.9 dport 53".
+func Key(per policy.FlowKey, f model.Flow) string {
+	text := make([]byte, 0, 160)
+	if f.Src.IsValid() {
+		text = AppendPrefix(append(text, " src "...), f.Src)
+	} else if !f.Dst.IsValid() && (per.Src.Used || per.Dst.Used) {
+		text = append(text, " (not IP)"...)
+	}
+	if per.SrcPort {
+		text = strconv.AppendUint(append(text, " sport "...), uint64(f.SrcPort), 10)
+	}
+	if f.Dst.IsValid() {
+		text = AppendPrefix(append(text, " dst "...), f.Dst)
+	}
+	if per.DstPort {
+		text = strconv.AppendUint(append(text, " dport "...), uint64(f.DstPort), 10)
+	}
+	if per.Proto {
+		text = append(append(text, " proto "...), protoNames()[f.Proto]...)
+	}
+	if per.VLAN {
+		text = strconv.AppendUint(append(text, " vlan "...), uint64(f.VLAN), 10)
+	}
+	if len(text) == 0 {
+		return "(all)"
+	}
+	return string(text[1:])
+}
