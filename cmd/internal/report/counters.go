@@ -24,6 +24,20 @@ func Less(a, b policy.Counter) policy.Counter {
 	return policy.Counter{Packets: a.Packets - min(a.Packets, b.Packets), Bytes: a.Bytes - min(a.Bytes, b.Bytes)}
 }
 
+// Ruleless returns the unmatched packets and any malformed ones as if they had
+// rules, under names that no rule can have.
+func Ruleless(p *policy.Policy, c policy.Counters) []policy.RuleCounters {
+	unmatched := policy.RuleCounters{Name: "(no rule)", Conform: c.Unmatched}
+	if c.Malformed.Packets == 0 {
+		return []policy.RuleCounters{unmatched}
+	}
+	malformed := policy.RuleCounters{Name: "(malformed)", Conform: c.Malformed}
+	if p.DropsMalformed() {
+		malformed.Dropped = c.Malformed
+	}
+	return []policy.RuleCounters{unmatched, malformed}
+}
+
 // WriteCounters writes a table with a line for each of p's rules and groups,
 // and for the packets that met no rule.
 func WriteCounters(w io.Writer, p *policy.Policy, c policy.Counters) error {
@@ -34,13 +48,8 @@ func WriteCounters(w io.Writer, p *policy.Policy, c policy.Counters) error {
 	for i := range c.Rules {
 		rows = append(rows, countersRow(&p.Rules[i], &c.Rules[i]))
 	}
-	malformed := policy.RuleCounters{Conform: c.Malformed}
-	if p.DropsMalformed() {
-		malformed.Dropped = c.Malformed
-	}
-	rows = append(rows, countersRow(&policy.Rule{Name: "(no rule)"}, &policy.RuleCounters{Conform: c.Unmatched}))
-	if c.Malformed.Packets > 0 {
-		rows = append(rows, countersRow(&policy.Rule{Name: "(malformed)"}, &malformed))
+	for _, other := range Ruleless(p, c) {
+		rows = append(rows, countersRow(&policy.Rule{Name: other.Name}, &other))
 	}
 	if len(c.Groups) > 0 {
 		rows = append(rows, nil, heading("GROUP"))
