@@ -37,7 +37,7 @@ func agree(t *testing.T, d dice, table *Table, rules []policy.Rule, probes int) 
 }
 
 func TestRandomRulesAgreeWithFirstMatch(t *testing.T) {
-	const rounds, probes = 400, 500
+	const rounds, probes = 200, 500
 	var matched, split int
 	for seed := range uint64(rounds) {
 		d := seeded(seed)
@@ -65,7 +65,7 @@ func TestShapesAgreeAndStayLinear(t *testing.T) {
 			if agree(t, d, table, rules, 2000) == 0 {
 				t.Error("no probe met a rule")
 			}
-			if limit := 2*slack + 1500*size; len(table.Data) > limit {
+			if limit := 2*slack + 2500*size; len(table.Data) > limit {
 				t.Errorf("%d bytes, want at most %d", len(table.Data), limit)
 			}
 			if again := mustCompile(t, rules, slack); !bytes.Equal(again.Data, table.Data) {

@@ -13,7 +13,7 @@ const (
 	bytesPerTerm = 128
 	bytesPerEdge = 64
 	// Terms that overlap in every dimension get more, or each tree would hold only a few.
-	slackPerTangledTerm = 512
+	slackPerTangledTerm = 1536
 )
 
 // Each level of a tree may spend spare cells on tables that save a step.
@@ -60,20 +60,20 @@ func (f *forest) plantByKind(terms []*term, slack int) {
 	f.plantInRuns(specific, slack)
 }
 
-// plantInRuns gives each run of terms a tree. It halves the run that does not
-// fit, and doubles it again after a streak that does.
+// plantInRuns gives each run of terms a tree. It shortens a run that does not
+// fit, and lengthens runs again after a streak that does.
 func (f *forest) plantInRuns(terms []*term, slack int) {
-	const longStreak = 8
+	const longStreak = 16
 	total := len(terms)
 	for run, streak := total, 0; len(terms) > 0; {
 		run = min(run, len(terms))
 		if !f.try(terms[:run], slack*run/total+slackPerTangledTerm*run) {
-			run, streak = (run+1)/2, 0
+			run, streak = (run+2)/3, 0
 			continue
 		}
 		terms = terms[run:]
 		if streak++; streak >= longStreak {
-			run *= 2
+			run += run/4 + 1
 		}
 	}
 }

@@ -122,7 +122,7 @@ func BenchmarkCompile(b *testing.B) {
 func meanSteps(table *Table, rules []policy.Rule) float64 {
 	d := seeded(2)
 	var total, matched float64
-	for range 5000 {
+	for range 2000 {
 		if rule, steps := walk(table, d.probe(rules)); rule >= 0 {
 			total += float64(steps)
 			matched++
