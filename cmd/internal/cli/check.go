@@ -2,8 +2,13 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/cmd/internal/review"
+	"github.com/xdp-policer/policer/policy"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -20,8 +25,30 @@ warnings leave the exit status at 0. It needs no privileges.`,
 			if err != nil {
 				return err
 			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "valid: %d rules\n", len(p.Rules))
-			return err
+			warn(cmd, review.Warnings(p, review.Ethernet))
+			if note := review.FragmentNote(p); note != "" {
+				remark(cmd, "note: %s", note)
+			}
+			return printLines(cmd, "valid: "+sizeOf(p))
 		},
 	}
+}
+
+func sizeOf(p *policy.Policy) string {
+	size := english.Plural(len(p.Rules), "rule", "")
+	if len(p.Groups) > 0 {
+		size += " and " + english.Plural(len(p.Groups), "group", "")
+	}
+	return size
+}
+
+func warn(cmd *cobra.Command, warnings []string) {
+	for _, w := range warnings {
+		remark(cmd, "warning: %s", w)
+	}
+}
+
+func printLines(cmd *cobra.Command, lines ...string) error {
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), strings.Join(lines, "\n"))
+	return err
 }

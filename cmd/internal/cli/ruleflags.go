@@ -29,9 +29,18 @@ func addRuleFlags(cmd *cobra.Command, wanted func(policy.Key) bool) ruleFlags {
 		if flag := cmd.Flags().VarPF(f, k.Name, "", k.Help); f.isSwitch() {
 			flag.NoOptDefVal = "true"
 		}
-		completeFlag(cmd, k.Name, k.Words...)
+		if k.Words != nil {
+			completeFlag(cmd, k.Name, k.Words...)
+		}
 	}
 	return flags
+}
+
+func (flags ruleFlags) names() (names []string) {
+	for _, f := range flags {
+		names = append(names, f.key.Name)
+	}
+	return names
 }
 
 // applyTo sets the keys whose flags were given.
