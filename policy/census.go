@@ -11,11 +11,15 @@ type census struct {
 	names, otherNames int
 	// Each name brings an allowance for one rule's keys; long lists draw on spare.
 	allowance, spare int
+	// decorations counts the quotes, anchors and tags since the latest mark.
+	decorations int
 }
 
 const (
 	marksInRule = 64
-	spareMarks  = 1_500_000
+	spareMarks  = 1_200_000
+	// A key and its value have no more than this many decorations.
+	decorationsOnValue = 16
 )
 
 func takeCensus(text []byte) *Error {
@@ -26,7 +30,7 @@ func takeCensus(text []byte) *Error {
 		c.count(line)
 		err := checkCount(c.heading, c.names)
 		if c.spare < 0 {
-			err = errorf("the lists are too long: the limit is 1,000,000 prefixes, and 1,500,000 list items of all kinds")
+			err = errorf("the lists are too long: the limit is 1,000,000 prefixes, and 1,200,000 list items of all kinds")
 		}
 		if err != nil {
 			err.Line = number
@@ -51,6 +55,10 @@ func (c *census) count(line []byte) {
 			inComment = true
 		case ',', '[', '{', '?':
 			c.spend()
+		case '"', '\'', '&', '*', '!', '|', '>':
+			if c.decorations++; c.decorations > decorationsOnValue && !inComment {
+				c.spare--
+			}
 		case '-':
 			if endsToken(line, i) {
 				c.spend()
@@ -71,6 +79,7 @@ func endsToken(line []byte, i int) bool {
 }
 
 func (c *census) spend() {
+	c.decorations = 0
 	if c.allowance > 0 {
 		c.allowance--
 	} else {

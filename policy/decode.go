@@ -150,6 +150,10 @@ func (d *decoder) set(r *Rule, k *key, value *yaml.Node) *Error {
 	if len(nodes) == 0 {
 		return keyErrorf(k.Name, "the list is empty: give it a value, or remove the key or the rule")
 	}
+	if err := checkListLength(len(nodes)); err != nil {
+		err.Key = k.Name
+		return err
+	}
 	items := make([]string, len(nodes))
 	for i, n := range nodes {
 		var err *Error

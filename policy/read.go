@@ -47,7 +47,7 @@ func parseText(text []byte) (*Policy, *Error) {
 
 // loadDocument returns the top of the only YAML document in text.
 func loadDocument(text []byte) (*yaml.Node, *Error) {
-	loader, err := yaml.NewLoader(bytes.NewReader(text), yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthValue(maxNesting))))
+	loader, err := yaml.NewLoader(withDocumentStart(text), yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthValue(maxNesting))))
 	if err != nil {
 		return nil, syntaxError(err, text)
 	}
@@ -70,6 +70,17 @@ func loadDocument(text []byte) (*yaml.Node, *Error) {
 		return nil, syntaxError(err, text)
 	}
 	return document.Content[0], nil
+}
+
+// withDocumentStart puts "---" before JSON. Without it the opening bracket could
+// begin a key, and the scanner holds every token in memory until it knows.
+func withDocumentStart(text []byte) io.Reader {
+	body := bytes.TrimLeft(text, "\ufeff \t\r\n")
+	if len(body) == 0 || body[0] != '{' && body[0] != '[' {
+		return bytes.NewReader(text)
+	}
+	blankLines := bytes.Count(text[:len(text)-len(body)], []byte("\n"))
+	return io.MultiReader(strings.NewReader(strings.Repeat("\n", blankLines)+"--- "), bytes.NewReader(body))
 }
 
 func syntaxError(err error, text []byte) *Error {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 )
@@ -84,7 +85,8 @@ func (k *FlowKey) add(item string) *Error {
 	case hasLengths:
 		return errorf("%s has prefix lengths, which only src and dst take: write %s", quote(item), word)
 	case word == "flow":
-		return eachItem("src/32/128,dst,sport,dport,proto", k.add)
+		k.SrcPort, k.DstPort, k.Proto = true, true, true
+		return cmp.Or(k.Src.set(wholeAddress, "", false), k.Dst.set(wholeAddress, "", false))
 	}
 	*[]*bool{&k.SrcPort, &k.DstPort, &k.Proto, &k.VLAN}[i-2] = true
 	return nil

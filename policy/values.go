@@ -17,10 +17,17 @@ type syntax[T any] struct {
 	list  bool
 }
 
+func checkListLength(items int) *Error {
+	if items > maxPrefixes {
+		return errorf("the list is too long: the limit is 1,000,000 prefixes or other values")
+	}
+	return nil
+}
+
 // eachItem visits the comma-separated items of a list.
 func eachItem(text string, visit func(item string) *Error) *Error {
-	if strings.Count(text, ",") >= maxPrefixes {
-		return errorf("the list is too long: the limit is 1,000,000 prefixes or other values")
+	if err := checkListLength(strings.Count(text, ",") + 1); err != nil {
+		return err
 	}
 	for item := range strings.SplitSeq(text, ",") {
 		if item = strings.TrimSpace(item); item == "" {

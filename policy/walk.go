@@ -106,9 +106,8 @@ func (w *walker) pair(key, value *yaml.Node) (string, *yaml.Node, *Error) {
 	if err != nil {
 		return "", nil, err
 	}
-	value, err = w.follow(value)
-	if err == nil && value.Kind == yaml.SequenceNode {
-		w.expanded += len(value.Content)
+	if value.Kind == yaml.AliasNode {
+		value = value.Alias
 	}
-	return strings.ToLower(name), value, err
+	return strings.ToLower(name), value, nil
 }
