@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/* The one bucket that every meter is made of.
+ *
+ * A debt is what a bucket lacks of being full, in 1/den tokens. A nanosecond repays num of it and a
+ * token costs den, so every sum is a whole number and nothing is rounded. The loader keeps
+ * burst * den below 2^63, which leaves room for a debt of two bursts. */
+#pragma once
+
+#include "maps.h"
+
+static __always_inline __u64 debt_of(const struct bucket *b, const struct limit *l, __u64 now)
+{
+	__u64 full_at = b->full_at;
+
+	return now < full_at ? (full_at - now) * l->num + b->offset : 0;
+}
+
+/* Whether a bucket of this burst, with this debt, holds the cost. */
+static __always_inline bool fits(__u64 debt, __u64 cost, __u64 burst, __u64 den)
+{
+	return cost <= burst && debt <= (burst - cost) * den;
+}
+
+static __always_inline void set_debt(struct bucket *b, const struct limit *l, __u64 now, __u64 debt)
+{
+	__u64 num = l->num, wait = debt;
+
+	/* Most round rates are one token in so many nanoseconds, and need no division. */
+	if (num != 1 && debt)
+		wait = (debt - 1) / num + 1;
+	b->full_at = now + wait;
+	b->offset = debt - wait * num;
+}
+
+/* The debt after a charge that need not fit: it stops at one burst below empty. */
+static __always_inline __u64 overdrawn(__u64 debt, __u64 cost, const struct limit *l)
+{
+	__u64 most = 2 * l->burst;
+
+	return fits(debt, cost, most, l->den) ? debt + cost * l->den : most * l->den;
+}

@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: MIT */
+/* Brings a set's buckets from a rule's previous limits to its present ones. */
+#pragma once
+
+#include "bucket.h"
+#include "set.h"
+
+struct scaling {
+	__u64 value;
+	__u64 from;
+	__u64 to;
+};
+
+/* value = value * to / from, rounded down, for value < from < 2^63. Long division, with no branch
+ * for the verifier to follow. */
+__noinline __s32 rescale(struct scaling *s)
+{
+	if (!s)
+		return 0;
+	__u64 value = s->value, from = s->from, to = s->to, quotient = 0, rest = 0;
+
+#pragma nounroll
+	for (__u32 step = 0; step < 2 * 64; step++) {
+		if (step % 2 == 0) {
+			quotient <<= 1;
+			rest <<= 1;
+		} else {
+			__u64 bit = (__s64)to >> 63;
+
+			barrier_var(bit);
+			rest += value & bit;
+			to <<= 1;
+		}
+		__u64 reached = (__s64)(from - 1 - rest) >> 63;
+
+		barrier_var(reached);
+		rest -= from & reached;
+		quotient -= reached;
+	}
+	s->value = quotient;
+	return 0;
+}
+
+/* The bucket keeps its tokens, up to the new burst. */
+__noinline __s32 convert_bucket(struct bucket *b, const struct limit *before,
+				const struct limit *after, __u64 now)
+{
+	if (!b || !before || !after || !after->num)
+		return 0;
+	/* A guarantee that the edit added. */
+	if (!before->num) {
+		b->full_at = 0;
+		return 0;
+	}
+	__u64 debt = debt_of(b, before, now);
+	__u64 owed = debt ? (debt - 1) / before->den + 1 : 0;
+	struct scaling part = { owed * before->den - debt, before->den, after->den };
+	__s64 missing = owed + after->burst - before->burst;
+
+	if (missing <= 0) {
+		debt = 0;
+	} else if ((__u64)missing > 2 * after->burst) {
+		debt = 2 * after->burst * after->den;
+	} else {
+		if (part.value && part.from != part.to)
+			rescale(&part);
+		debt = missing * after->den - part.value;
+	}
+	set_debt(b, after, now, debt);
+	return 0;
+}
+
+static __always_inline void convert_slot(const struct rule *r, struct bucket *slot, __u64 buckets,
+					 __u64 now)
+{
+	for (__u64 i = 0; i < BUCKET_COUNT && i < buckets; i++)
+		convert_bucket(&slot[i], &r->before[i], &r->limit[i], now);
+
+	/* A smaller excess burst caps the excess tokens, though the committed bucket has room. */
+	const struct limit *l = &r->limit[BUCKET_COMMITTED];
+
+	if (r->meter == METER_RFC2697 &&
+	    debt_of(&slot[BUCKET_SECOND], l, now) < debt_of(&slot[BUCKET_COMMITTED], l, now))
+		slot[BUCKET_SECOND] = slot[BUCKET_COMMITTED];
+}
+
+/* Does nothing if another CPU is at it, or if the set has met a later edit than this packet has. */
+__noinline __s32 catch_up(const struct rule *r, __u32 address, __u64 buckets, __u64 key_words)
+{
+	struct shape shape = { buckets, key_words };
+	struct view v;
+
+	if (!r || buckets > BUCKET_COUNT || key_words > MAX_KEY_WORDS ||
+	    !begin_reading(&v, address))
+		return 0;
+	__s32 missed = r->edit - v.set->edit;
+
+	if (missed <= 0 || !lock(&v))
+		return 0;
+	/* Packets that came while the edit was being published met the old limits. */
+	__u64 now = v.set->clock > r->edited_at ? v.set->clock : r->edited_at;
+
+#pragma nounroll
+	for (__u64 way = 0; way < WAYS && (key_words || way == 0); way++) {
+		struct bucket *slot = slot_at(v.set, shape, way);
+
+		if (slot_full_at(slot, shape) <= now)
+			continue;
+		if (missed == 1) {
+			convert_slot(r, slot, buckets, now);
+			continue;
+		}
+		/* The limits that these buckets are expressed in are gone. */
+		for (__u64 i = 0; i < BUCKET_COUNT && i < buckets; i++)
+			if (r->limit[i].num)
+				slot[i].full_at = 0;
+	}
+	if (v.set->spill_until > now)
+		v.set->spill_until = now + r->longest_refill;
+	v.set->clock = now;
+	v.set->edit = r->edit;
+	unlock(&v);
+	return 0;
+}

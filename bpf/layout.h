@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: MIT */
+/* Everything that the program shares with the loader. A change to what outlives a program swap
+ * (sets, counters, the addresses in a rule, the flow hash) needs a new LAYOUT_VERSION. */
+#pragma once
+
+#include <linux/types.h>
+
+enum constant {
+	LAYOUT_VERSION = 1,
+
+	/* Buckets and counters live on a heap of equal pages, addressed in units. An object may
+	 * run past the end of its page, into the tail, so that none is ever split. */
+	UNIT_BYTES = 32,
+	PAGE_UNITS = 8192,
+	PAGE_TAIL_BYTES = 512,
+	/* A bucket without a flow key gets two cache lines of its own. */
+	SHARED_SET_UNITS = 4,
+
+	WAYS = 4,
+	MAX_KEY_WORDS = 5,
+	MAX_GROUP_LEVELS = 3,
+	/* A longer classifier walk goes on in bpf_loop, whose steps cost the verifier nothing. */
+	MAX_INLINE_STEPS = 24,
+
+	/* A tag is a family, 0 while the slot has never been used, under a count of refusals. */
+	TAG_FAMILY_BITS = 2,
+	REFUSAL_MANTISSA_BITS = 9,
+
+	RESULT_UNMATCHED = 0x7fffffff,
+	RESULT_MALFORMED = 0x7ffffffe,
+};
+
+/* What a policy uses. The verifier removes the code for the rest. */
+enum feature {
+	USES_SUPPLIED_CLOCK = 1 << 0,
+	USES_FENCES = 1 << 1,
+	USES_MANY_TREES = 1 << 2,
+	USES_LONG_WALKS = 1 << 3,
+	USES_SHARED_BUCKETS = 1 << 4,
+	USES_NARROW_KEYS = 1 << 5,
+	USES_WIDE_KEYS = 1 << 6,
+	USES_TRANSPORT_KEYS = 1 << 7,
+	USES_SECOND_BUCKETS = 1 << 8,
+	USES_WINDOWS = 1 << 9,
+	USES_GROUPS = 1 << 10,
+	USES_MARKS = 1 << 11,
+	USES_MALFORMED_DROP = 1 << 12,
+};
+
+/* Fixed when the program is loaded. */
+struct config {
+	__u64 hash_seed[MAX_KEY_WORDS][2];
+	__u32 features;
+	__u32 table_bytes;
+	__u32 walk_steps;
+	__u32 padding;
+};
+
+/* A packet as the classifier and the flow keys see it. The order is package classify's. */
+enum field {
+	FIELD_SRC_HIGH,
+	FIELD_SRC_LOW,
+	FIELD_DST_HIGH,
+	FIELD_DST_LOW,
+	FIELD_KIND,
+	FIELD_SPORT,
+	FIELD_DPORT,
+	FIELD_DETAIL,
+	FIELD_DSCP,
+	FIELD_VLAN,
+	FIELD_LENGTH,
+	/* Source port, destination port, protocol and VLAN id, 16 bits each from the lowest. */
+	FIELD_TRANSPORT,
+	FIELD_COUNT,
+};
+
+enum family {
+	FAMILY_NONE,
+	FAMILY_IPV4,
+	FAMILY_IPV6,
+	FAMILY_OTHER
+};
+
+/* How a flow key is cut from a packet: word i is field[i] under the mask of its IP version. */
+struct key_layout {
+	__u64 mask[MAX_KEY_WORDS][2];
+	__u8 field[MAX_KEY_WORDS];
+	__u8 words;
+	__u8 has_family;
+	__u8 padding;
+};
+
+/* A bucket gains num/den tokens a nanosecond and holds at most burst. A window has num 0, den 1. */
+struct limit {
+	__u64 num;
+	__u64 den;
+	__u64 burst;
+};
+
+/* Until full_at, in nanoseconds, a bucket lacks (full_at - now) * num + offset, in 1/den tokens. */
+struct bucket {
+	__u64 full_at;
+	__u64 offset;
+};
+
+enum bucket_index {
+	BUCKET_COMMITTED,
+	BUCKET_SECOND,
+	BUCKET_GUARANTEE,
+	BUCKET_COUNT
+};
+
+/* The head of a set. Slots follow it: each is its buckets, then its key. */
+struct set {
+	/* Odd while a CPU writes the set. */
+	__u32 version;
+	/* The edit whose limits the buckets are expressed in. */
+	__u32 edit;
+	/* The time of the latest write. No packet is judged at an earlier one. */
+	__u64 clock;
+	/* By this time, every flow that spilled from this set has a full bucket. */
+	__u64 spill_until;
+	__u16 tag[WAYS];
+};
+
+enum meter {
+	METER_NONE,
+	METER_TWO_COLOR,
+	METER_RFC2697,
+	METER_RFC2698,
+	METER_RFC4115,
+	METER_FIXED_WINDOW,
+	METER_SLIDING_WINDOW,
+};
+
+enum deed {
+	DEED_DROP = 1 << 0,
+	DEED_DSCP = 1 << 1,
+	DEED_ECN = 1 << 2,
+	DEED_PCP = 1 << 3,
+	DEED_MPLS_TC = 1 << 4,
+};
+
+struct action {
+	__u8 deeds;
+	__u8 dscp;
+	__u8 pcp;
+	__u8 mpls_tc;
+};
+
+enum rule_flag {
+	RULE_COUNTS_BYTES = 1 << 0,
+	RULE_HAS_PARENT = 1 << 1,
+	RULE_HAS_GUARANTEE = 1 << 2,
+	RULE_COLOR_AWARE = 1 << 3,
+	RULE_OBSERVES = 1 << 4,
+	RULE_OVERFLOW_PASSES = 1 << 5,
+	RULE_OVERFLOW_DROPS = 1 << 6,
+};
+
+/* The ways through the program. All but the last are inlined. */
+enum route {
+	ROUTE_UNMETERED,
+	ROUTE_SHARED,
+	ROUTE_NARROW_KEY,
+	ROUTE_WIDE_KEY,
+	ROUTE_GENERAL
+};
+
+enum counter_index {
+	COUNT_CONFORM,
+	COUNT_EXCEED,
+	COUNT_VIOLATE,
+	COUNT_DROPPED,
+	COUNT_MARKED,
+	COUNT_OVERFLOW,
+	COUNT_CONTENDED,
+	COUNT_SLOTS = 8,
+	/* The device's own counters are at heap address 0. */
+	COUNT_UNMATCHED = 0,
+	COUNT_MALFORMED = 1,
+};
+
+struct counter {
+	__u64 packets;
+	__u64 bytes;
+};
+
+/* One CPU's share of a rule's counters. */
+struct counters {
+	struct counter of[COUNT_SLOTS];
+};
+
+/* A rule or a group. A two-colour bucket needs only the first cache line. */
+struct rule {
+	/* Heap addresses: of the counters, and of the shared set, home sets and spill sets. */
+	__u32 counters;
+	__u32 sets;
+	/* 0 without a flow key. */
+	__u32 home_sets;
+	__u32 spill_sets;
+	/* Where in the table its key_layout is. */
+	__u32 key_layout;
+	/* How often its limits have changed. */
+	__u32 edit;
+	__u8 route;
+	__u8 flags;
+	__s16 overhead;
+	struct action action[COUNT_VIOLATE + 1];
+	struct limit limit[BUCKET_COUNT];
+
+	__u64 window;
+	/* The fraction of a token by which a window's limit exceeds its burst, times window. */
+	__u64 window_fraction;
+	__u32 parent;
+	__u8 meter;
+	__u8 worst_outcome;
+	__u8 slot_buckets;
+	__u8 padding;
+
+	/* The latest edit: its time, the limits before it, and the longest refill after it. */
+	__u64 edited_at;
+	struct limit before[BUCKET_COUNT];
+	__u64 longest_refill;
+	__u64 reserved[4];
+};
+
+/* With a supplied clock, this precedes the frame as XDP metadata. */
+struct probe {
+	__u64 now;
+	__u32 length;
+	/* Written by the program: a rule's index or a RESULT_, and a COUNT_ outcome. */
+	__u32 rule;
+	__u32 outcome;
+	__u32 padding;
+};

@@ -1,0 +1,28 @@
+package loader
+
+import (
+	"testing"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// NewFencedSimulator runs the code of weakly ordered CPUs, on any CPU.
+func NewFencedSimulator(p *policy.Policy, maxFlows uint32) (*Simulator, error) {
+	return newSimulator(p, maxFlows, bpfFeatureUSES_FENCES)
+}
+
+// View reads the simulator's state as of a time. It is good until the next Apply.
+func (s *Simulator) View(t *testing.T, now uint64) *Policer {
+	view := s.instance.view(func() uint64 { return now })
+	t.Cleanup(view.unmapState)
+	return view
+}
+
+func (s *Simulator) Program() *ebpf.Program { return s.instance.program }
+
+// NewLargestSimulator keeps every part of the program, needed or not.
+func NewLargestSimulator(p *policy.Policy) (*Simulator, error) {
+	return newSimulator(p, 0, ^bpfFeature(0))
+}

@@ -1,0 +1,153 @@
+// Package loader attaches a policer to a network device, changes its policy
+// and reads what it has done.
+//
+// The kernel holds all state, so policing goes on after the process exits, and
+// any later process can take it up. Every change takes effect in one step, or
+// not at all. Functions act in the network namespace of the calling thread, and
+// need CAP_SYS_ADMIN; those that change a device need CAP_NET_ADMIN too. For
+// want of these, they return an error that matches [os.ErrPermission].
+package loader
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// Mode is where in the receive path the policer runs.
+type Mode string
+
+// The modes.
+const (
+	// Auto is Native where the driver allows it, and Generic elsewhere.
+	Auto Mode = "auto"
+	// Native runs in the driver, before the kernel allocates anything for a packet.
+	Native Mode = "native"
+	// Generic works on any Ethernet device, but is slower and sees merged frames.
+	Generic Mode = "generic"
+)
+
+// Options adjust a change. The zero value suits most.
+type Options struct {
+	// Mode is for a device that has no policer yet. The default is Auto.
+	Mode Mode
+	// MaxFlows is the room of each rule that does not set its own. Zero keeps
+	// the device's, which starts as [policy.DefaultMaxFlows].
+	MaxFlows uint32
+	// DryRun checks and describes the change without making it.
+	DryRun bool
+	// ConfirmWithin makes the change provisional: see [AwaitConfirm].
+	ConfirmWithin time.Duration
+}
+
+// Change describes what a call did.
+type Change struct {
+	// Before is empty if the device had no policer. In After, shares of the
+	// link's speed have become rates.
+	Before, After *policy.Policy
+	// Attached tells that the device had no policer.
+	Attached bool
+	// Reloaded tells that the change needed a new program, not just a map update.
+	Reloaded bool
+	Device   Device
+}
+
+// Attach gives a device a policer with an empty policy. A policer that is
+// there keeps its policy, and is brought up to this release.
+func Attach(device string, o Options) (*Change, error) {
+	return Update(device, o, func(*policy.Policy) error { return nil })
+}
+
+// Apply replaces a device's policy, and attaches first if need be. A rule keeps
+// its counters while it keeps its name, and its buckets while it also keeps its
+// kind of meter, its flow key and its room.
+func Apply(device string, p *policy.Policy, o Options) (*Change, error) {
+	return update(device, o, func(*policy.Policy) (*policy.Policy, error) { return clone(p), nil })
+}
+
+// Update applies the policy that edit makes of a copy of the one in force. No
+// other writer comes between. If edit fails, nothing changes.
+func Update(device string, o Options, edit func(*policy.Policy) error) (*Change, error) {
+	return update(device, o, func(before *policy.Policy) (*policy.Policy, error) {
+		after := clone(before)
+		return after, edit(after)
+	})
+}
+
+// Detach removes a device's policer, of whatever release. It does nothing if
+// there is none.
+func Detach(device string) error {
+	w, err := beginWriting(byName(device))
+	if err != nil {
+		return err
+	}
+	defer w.close()
+	return w.detach()
+}
+
+func update(device string, o Options, next func(*policy.Policy) (*policy.Policy, error)) (*Change, error) {
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	w, err := beginWriting(byName(device))
+	if err != nil {
+		return nil, err
+	}
+	defer w.close()
+	before, err := w.settled(o)
+	if err != nil {
+		return nil, err
+	}
+
+	after := *before
+	after.maxFlows = cmp.Or(o.MaxFlows, before.maxFlows)
+	if after.policy, err = next(before.policy); err != nil {
+		return nil, err
+	}
+	if err := after.policy.SetLinkSpeed(w.link.speed()); err != nil {
+		return nil, err
+	}
+	if err := after.policy.Validate(); err != nil {
+		return nil, err
+	}
+
+	change := &Change{Before: before.policy, After: after.policy, Attached: w.current == nil}
+	if o.DryRun {
+		_, err = Memory(after.policy, after.maxFlows)
+	} else {
+		if o.ConfirmWithin > 0 {
+			after.trial = &trial{length: o.ConfirmWithin}
+			if w.current != nil {
+				after.trial.previous = before
+			}
+		}
+		change.Reloaded, err = w.enforce(&after, o.Mode)
+	}
+	if err != nil {
+		return nil, err
+	}
+	change.Device = w.link.describe(&after)
+	return change, nil
+}
+
+func (o Options) check() error {
+	switch {
+	case o.Mode != "" && o.Mode != Auto && o.Mode != Native && o.Mode != Generic:
+		return invalidf("mode %q is unknown: use auto, native or generic", o.Mode)
+	case o.MaxFlows > policy.MaxFlows:
+		return invalidf("max-flows %d is above the limit of %d", o.MaxFlows, policy.MaxFlows)
+	case o.ConfirmWithin < 0:
+		return invalidf("the time to confirm within, %v, is negative", o.ConfirmWithin)
+	}
+	return nil
+}
+
+// ErrNotAttached is matched by the error for a device that has no policer.
+var ErrNotAttached = errors.New("no policer")
+
+func notAttached(l *link) error {
+	return fmt.Errorf("%s has %w", l.name, ErrNotAttached)
+}
