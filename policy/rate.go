@@ -142,8 +142,10 @@ func (r Rate) String() string {
 		perSecond, unit, exactUnit = r.fraction().times(whole(bitSecond)), "bit", "B"
 	}
 	switch {
-	case perSecond.overflowed():
+	case perSecond.overflowed() || perSecond.den > uint64(year/time.Second):
 		return fmt.Sprintf("%d%s/%dns", r.Num, exactUnit, r.Den)
+	case r == Rate{Packets, 1, 1}:
+		return "1000mpps" // nobody says gpps
 	case perSecond.den == 1:
 		return formatScaled(perSecond.num, unit)
 	}
