@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/review"
+	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -24,6 +25,9 @@ warnings leave the exit status at 0. It needs no privileges.`,
 			p, err := readPolicy(cmd, args[0])
 			if err != nil {
 				return err
+			}
+			if _, err := loader.Memory(p, policy.DefaultMaxFlows); err != nil {
+				return fmt.Errorf("%s: %w", args[0], err)
 			}
 			warn(cmd, review.Warnings(p, review.Ethernet))
 			if note := review.FragmentNote(p); note != "" {

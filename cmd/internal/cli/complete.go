@@ -5,6 +5,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
 )
 
 // completeFlag offers words as a flag's value, also after a comma.
@@ -39,4 +42,43 @@ func completeDevices(_ *cobra.Command, args []string, typed string) ([]string, c
 		names = append(names, d.Name)
 	}
 	return startingWith(typed, names)
+}
+
+// completeDeviceThen completes DEV and one more argument.
+func completeDeviceThen(second cobra.CompletionFunc) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if len(args) == 1 {
+			return second(cmd, args, typed)
+		}
+		return completeDevices(cmd, args, typed)
+	}
+}
+
+// completeRules offers the rules and groups of the device in the first argument.
+func completeRules(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	p := policyOn(args)
+	return startingWith(typed, append(namesOf(p.Rules), namesOf(p.Groups)...))
+}
+
+func completeGroups(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return startingWith(typed, namesOf(policyOn(args).Groups))
+}
+
+// policyOn is empty after any failure, since a completion has nowhere to report one.
+func policyOn(args []string) *policy.Policy {
+	if len(args) > 0 {
+		if p, err := loader.Open(args[0]); err == nil {
+			defer p.Close()
+			return p.Policy
+		}
+	}
+	return &policy.Policy{}
+}
+
+func namesOf(rules []policy.Rule) []string {
+	names := make([]string, len(rules))
+	for i := range rules {
+		names[i] = rules[i].Name
+	}
+	return names
 }

@@ -41,7 +41,19 @@ policy. A failed command changes nothing.`,
 	}
 	root.SetVersionTemplate("policer {{.Version}}\n")
 	root.AddCommand(
+		newAttachCommand(),
+		newSetCommand(),
+		newDeleteCommand(),
+		newApplyCommand(),
+		newConfirmCommand(),
+		newWatchdogCommand(),
+		newShowCommand(),
+		newDetachCommand(),
 		newCheckCommand(),
+		newStatusCommand(),
+		newFlowsCommand(),
+		newTopCommand(),
+		newMetricsCommand(),
 	)
 	return root
 }

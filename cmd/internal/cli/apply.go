@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/cmd/internal/review"
+	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
+)
+
+func newApplyCommand() *cobra.Command {
+	var options loader.Options
+	cmd := &cobra.Command{
+		Use:   "apply DEV FILE",
+		Short: "Replace a device's whole policy with a file's",
+		Long: `Apply replaces the whole policy in one step, so that each packet meets the old one
+or the new one. FILE is YAML or JSON, or "-" for standard input. It attaches the
+policer first if need be. Unchanged rules keep their buckets and counters.
+
+It prints what changed: + added, - removed, ~ changed, > moved.
+
+With --confirm, the previous policy comes back unless 'policer confirm DEV' is run
+in time, even if the connection to this machine has dropped.`,
+		Example: `  policer apply eth0 eth0.yaml --dry-run
+  policer apply eth0 eth0.yaml
+
+  # Over SSH, where a mistake could lock you out
+  policer apply eth0 eth0.yaml --confirm 60s
+  policer confirm eth0`,
+		Args:              operands("DEV", "FILE"),
+		ValidArgsFunction: completeDeviceThen(cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if wait := options.ConfirmWithin; cmd.Flags().Changed("confirm") && (wait < time.Second || wait > 24*time.Hour) {
+				return usagef("--confirm %s is out of range: use 1s to 24h", wait)
+			}
+			p, err := readPolicy(cmd, args[1])
+			if err != nil {
+				return err
+			}
+			change, err := applyGuarded(args[0], p, options)
+			if err != nil {
+				return err
+			}
+			return reportApply(cmd, change, options)
+		},
+	}
+	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "print what would change, and change nothing")
+	cmd.Flags().DurationVar(&options.ConfirmWithin, "confirm", 0, "put the previous policy back unless confirmed within `TIME`, such as 60s")
+	completeFlag(cmd, "confirm", "30s", "60s", "5m")
+	addDeviceFlags(cmd, &options)
+	return cmd
+}
+
+// applyGuarded has the watchdog running before a change that needs confirming is made.
+func applyGuarded(device string, p *policy.Policy, o loader.Options) (*loader.Change, error) {
+	if o.ConfirmWithin > 0 && !o.DryRun {
+		leash, err := startWatchdog(device)
+		if err != nil {
+			return nil, err
+		}
+		defer leash.Close()
+	}
+	return loader.Apply(device, p, o)
+}
+
+func reportApply(cmd *cobra.Command, c *loader.Change, o loader.Options) error {
+	if !o.DryRun {
+		announceAttach(cmd, c)
+	}
+	warn(cmd, review.Warnings(c.After, linkOf(c.Device)))
+	lines := review.Diff(c.Before, c.After)
+	if len(lines) == 0 {
+		lines = []string{"no changes"}
+	}
+	if err := printLines(cmd, lines...); err != nil {
+		return err
+	}
+	if o.ConfirmWithin > 0 && !o.DryRun {
+		remindToConfirm(cmd, c.Device.Name, o.ConfirmWithin)
+	}
+	return nil
+}

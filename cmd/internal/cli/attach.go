@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/loader"
+)
+
+func newAttachCommand() *cobra.Command {
+	var options loader.Options
+	cmd := &cobra.Command{
+		Use:   "attach DEV",
+		Short: "Put the policer on a device, with no rules",
+		Long: `Attach puts the policer on a device. With no rules it drops nothing. On a device
+that has the policer already, it keeps the policy. Another tool's XDP program is
+named and left alone.
+
+Set and apply attach by themselves, so this is only needed to choose the mode or
+the room for flows beforehand.`,
+		Example: `  policer attach eth0
+  policer attach eth0 --mode native --max-flows 1000000`,
+		Args:              operands("DEV"),
+		ValidArgsFunction: completeDevices,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			change, err := loader.Attach(args[0], options)
+			if err != nil {
+				return err
+			}
+			announceFallback(cmd, change.Device)
+			state := "already attached"
+			if change.Attached {
+				state = "attached"
+			}
+			return printLines(cmd, fmt.Sprintf("%s to %s in %s mode, with %s", state, change.Device.Name, change.Device.Mode, sizeOf(change.After)))
+		},
+	}
+	addDeviceFlags(cmd, &options)
+	return cmd
+}

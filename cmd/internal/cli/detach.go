@@ -1,0 +1,22 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/loader"
+)
+
+func newDetachCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "detach DEV",
+		Short: "Take the policer off a device",
+		Long: `Detach takes the policer off a device, with its policy, buckets and counters. It
+also succeeds on a device that has none. Another tool's XDP program is named and
+left alone.`,
+		Example: `  policer show eth0 > eth0.yaml   # to keep the policy
+  policer detach eth0`,
+		Args:              operands("DEV"),
+		ValidArgsFunction: completeDevices,
+		RunE:              func(_ *cobra.Command, args []string) error { return loader.Detach(args[0]) },
+	}
+}

@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/cmd/internal/review"
+	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
+)
+
+var modes = []string{string(loader.Auto), string(loader.Native), string(loader.Generic)}
+
+func addModeFlag(cmd *cobra.Command, o *loader.Options) {
+	cmd.Flags().Func("mode", "XDP `MODE`: auto (default: native where the driver allows), native or generic", func(text string) error {
+		if text = strings.ToLower(text); !slices.Contains(modes, text) {
+			return errors.New("use auto, native or generic")
+		}
+		o.Mode = loader.Mode(text)
+		return nil
+	})
+	completeFlag(cmd, "mode", modes...)
+}
+
+func addDeviceFlags(cmd *cobra.Command, o *loader.Options) {
+	addModeFlag(cmd, o)
+	cmd.Flags().Func("max-flows", "room for `N` flows in each rule that sets none (at first 65536)", func(text string) error {
+		n, err := strconv.ParseUint(text, 10, 32)
+		if err != nil || n == 0 || n > policy.MaxFlows {
+			return errors.New("use a whole number from 1 to the limit of 16,777,216")
+		}
+		o.MaxFlows = uint32(n)
+		return nil
+	})
+	completeFlag(cmd, "max-flows")
+}
+
+func linkOf(d loader.Device) review.Link {
+	return review.Link{Name: d.Name, LargestFrame: d.LargestFrame, VLANOffload: d.VLANOffload}
+}
+
+// announceAttach remarks on an attach that a change of policy brought about.
+func announceAttach(cmd *cobra.Command, c *loader.Change) {
+	if c.Attached {
+		remark(cmd, "attached to %s in %s mode", c.Device.Name, c.Device.Mode)
+		announceFallback(cmd, c.Device)
+	}
+}
+
+func announceFallback(cmd *cobra.Command, d loader.Device) {
+	if d.Fallback != "" {
+		remark(cmd, "warning: %s fell back to generic mode, which is slower and counts merged frames as one packet; native mode was refused: %s", d.Name, d.Fallback)
+	}
+}
+
+func indexOfName(rules []policy.Rule, name string) int {
+	for i := range rules {
+		if rules[i].Name == name {
+			return i
+		}
+	}
+	return -1
+}

@@ -1,0 +1,155 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/cmd/internal/review"
+	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
+)
+
+// ruleEdit is what one set command asks for.
+type ruleEdit struct {
+	name, before string
+	group        bool
+	flags        ruleFlags
+	unset        []string
+	// reordered records that the edit could change which rule a packet meets.
+	reordered bool
+}
+
+func newSetCommand() *cobra.Command {
+	var (
+		edit    ruleEdit
+		options loader.Options
+	)
+	cmd := &cobra.Command{
+		Use:   "set DEV NAME",
+		Short: "Create or change one rule or group",
+		Long: `Set creates a rule, or changes only the keys that are given, and prints the rule
+as understood. It attaches the policer first if need be.
+
+The first rule that matches decides. A new rule goes before the first rule that
+would hide it completely, or else last. A change of rate or burst reaches existing
+flows on their next packet. A LIST is one value or several with commas between.`,
+		Example: `  # Limit each source's DNS queries, then raise the limit
+  policer set eth0 dns --proto udp --dport 53 --per src --rate 100pps
+  policer set eth0 dns --rate 500pps --burst 1000
+
+  # Try a limit without dropping anything, then enforce it
+  policer set eth0 syn --tcp-flags 'syn,!ack' --per src --rate 20pps --observe
+  policer set eth0 syn --unset observe
+
+  # Put a ceiling over all sources together
+  policer set eth0 total --group --rate 50kpps
+  policer set eth0 dns --parent total`,
+		Args:              operands("DEV", "NAME"),
+		ValidArgsFunction: completeDeviceThen(completeRules),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			edit.name = args[1]
+			if err := edit.check(); err != nil {
+				return err
+			}
+			change, err := loader.Update(args[0], options, edit.applyTo)
+			if err != nil {
+				return err
+			}
+			announceAttach(cmd, change)
+			return edit.report(cmd, change.After, linkOf(change.Device))
+		},
+	}
+	edit.flags = addRuleFlags(cmd, everyKey)
+	cmd.Flags().StringSliceVar(&edit.unset, "unset", nil, "return `KEY` to its default")
+	cmd.Flags().BoolVar(&edit.group, "group", false, "make NAME a group: a bucket that rules share through --parent")
+	cmd.Flags().StringVar(&edit.before, "before", "", "put the rule before the rule `OTHER`")
+	addModeFlag(cmd, &options)
+	completeFlag(cmd, "unset", edit.flags.names()...)
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("before", completeRules))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("parent", completeGroups))
+	return cmd
+}
+
+// check finds the mistakes that need no look at the device.
+func (e *ruleEdit) check() error {
+	if err := (&policy.Policy{Rules: []policy.Rule{{Name: e.name}}}).Validate(); err != nil {
+		return err
+	}
+	for _, f := range e.flags {
+		unset := slices.ContainsFunc(e.unset, func(key string) bool { return strings.EqualFold(strings.TrimSpace(key), f.key.Name) })
+		if unset && f.values != nil {
+			return usagef("--%[1]s and --unset %[1]s contradict each other: keep one", f.key.Name)
+		}
+		if f.key.Match && (unset || f.values != nil) {
+			e.reordered = true
+		}
+	}
+	return e.change(&policy.Rule{})
+}
+
+func (e *ruleEdit) change(r *policy.Rule) error {
+	for _, key := range e.unset {
+		if err := r.Unset(key); err != nil {
+			return usagef("--unset: %w", err)
+		}
+	}
+	return e.flags.applyTo(r)
+}
+
+func (e *ruleEdit) applyTo(p *policy.Policy) error {
+	group, rule := indexOfName(p.Groups, e.name), indexOfName(p.Rules, e.name)
+	switch {
+	case group < 0 && !e.group:
+		return e.applyToRule(p, rule)
+	case rule >= 0:
+		return usagef("%s is a rule, so it cannot become a group: delete it first, or choose another name", e.name)
+	case e.before != "":
+		return usagef("%s is a group, and groups have no order: leave out --before", e.name)
+	case group < 0:
+		group, p.Groups = len(p.Groups), append(p.Groups, policy.Rule{Name: e.name})
+	}
+	return e.change(&p.Groups[group])
+}
+
+// applyToRule edits the rule at an index, or creates it for -1.
+func (e *ruleEdit) applyToRule(p *policy.Policy, at int) error {
+	if at >= 0 && (e.before == "" || e.before == e.name) {
+		return e.change(&p.Rules[at])
+	}
+	r := policy.Rule{Name: e.name}
+	if at >= 0 {
+		r = p.Rules[at]
+		p.Rules = slices.Delete(p.Rules, at, at+1)
+	}
+	if err := e.change(&r); err != nil {
+		return err
+	}
+	if e.before != "" {
+		if at = indexOfName(p.Rules, e.before); at < 0 {
+			return usagef("--before: there is no rule %q: name one that 'policer show' lists", e.before)
+		}
+	} else if at = review.FirstHider(p.Rules, &r.Match); at < 0 {
+		at = len(p.Rules)
+	}
+	p.Rules, e.reordered = slices.Insert(p.Rules, at, r), true
+	return nil
+}
+
+func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link review.Link) error {
+	var r *policy.Rule
+	if i := indexOfName(p.Rules, e.name); i < 0 {
+		r = &p.Groups[indexOfName(p.Groups, e.name)]
+	} else if r = &p.Rules[i]; e.reordered {
+		warn(cmd, review.OrderWarnings(p.Rules, i))
+	}
+	warn(cmd, review.RuleWarnings(p, r, link))
+
+	var text strings.Builder
+	if _, err := (&policy.Policy{Rules: []policy.Rule{*r}}).WriteTo(&text); err != nil {
+		return err
+	}
+	_, entry, _ := strings.Cut(text.String(), "\n  ")
+	return printLines(cmd, strings.TrimSpace(strings.ReplaceAll(entry, "\n  ", "\n")))
+}

@@ -1,0 +1,33 @@
+package cli
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/loader"
+)
+
+func newShowCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "show DEV",
+		Short: "Print the policy that a device enforces",
+		Long: `Show reads the policy from the kernel and prints it as a file that apply accepts
+unchanged. Comments give the size of each burst that is a default or a time.`,
+		Example:           "  policer show eth0 > /etc/policer/eth0.yaml",
+		Args:              operands("DEV"),
+		ValidArgsFunction: completeDevices,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			p, err := loader.Open(args[0])
+			if err != nil {
+				return err
+			}
+			defer p.Close()
+			if p.Device.Unconfirmed {
+				remindToConfirm(cmd, p.Device.Name, p.Device.ConfirmIn.Round(time.Second))
+			}
+			_, err = p.Policy.WriteTo(cmd.OutOrStdout())
+			return err
+		},
+	}
+}
