@@ -167,11 +167,12 @@ func appendClass(kinds []policy.Range, m *policy.Match, class, icmp uint32) []po
 	// No packet has fragment 3. Accepting it joins the ranges on either side.
 	first, last := uint32(0), uint32(3)
 	protos := m.Proto
-	if readsTransport(m) {
+	switch {
+	case readsTransport(m):
 		last, protos = 1, transports(m, icmp)
-	} else if len(protos) == 0 {
+	case len(protos) == 0:
 		protos = []policy.Range{{Last: math.MaxUint8}}
-	} else {
+	default:
 		last = 2
 	}
 	switch m.Fragment {

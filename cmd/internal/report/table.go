@@ -22,7 +22,7 @@ func WriteTable(w io.Writer, align string, rows iter.Seq[[]string]) error {
 	out := bufio.NewWriterSize(w, 64<<10)
 	for row := range rows {
 		// Spaces are owed until text follows them, so no line ends in any.
-		owed := 0
+		line, owed := out.AvailableBuffer(), 0
 		for i, cell := range row {
 			if align[i] == '-' {
 				continue
@@ -32,13 +32,12 @@ func WriteTable(w io.Writer, align string, rows iter.Seq[[]string]) error {
 				owed, padding = owed+padding, 0
 			}
 			if cell != "" {
-				out.WriteString(strings.Repeat(" ", owed))
-				out.WriteString(cell)
+				line = append(append(line, strings.Repeat(" ", owed)...), cell...)
 				owed = 0
 			}
 			owed += padding + gap
 		}
-		if err := out.WriteByte('\n'); err != nil {
+		if _, err := out.Write(append(line, '\n')); err != nil {
 			return err
 		}
 	}

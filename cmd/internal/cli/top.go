@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/xdp-policer/policer/cmd/internal/top"
+)
+
+const shortestInterval = 100 * time.Millisecond
+
+func newTopCommand() *cobra.Command {
+	var (
+		interval time.Duration
+		count    int
+	)
+	cmd := &cobra.Command{
+		Use:   "top DEV",
+		Short: "Watch each rule's rates and the most refused flows",
+		Long: `Top shows what each rule passes, marks and drops a second, how much of its limit and
+its flow table it uses, and which flows are refused most.
+
+Keys: arrows, PgUp, PgDn, Home and End scroll; s sorts; r reverses; u changes the
+unit; q quits. With --count, or when not on a terminal, it prints plain snapshots.`,
+		Example:           "  policer top eth0\n  policer top eth0 --interval 10s --count 6 > minute.log",
+		Args:              operands("DEV"),
+		ValidArgsFunction: completeDevices,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if interval < shortestInterval {
+				return usagef("--interval %s is too short: give %s or more", interval, shortestInterval)
+			}
+			if count < 0 {
+				return usagef("--count %d is negative: give a number of snapshots", count)
+			}
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			if out := cmd.OutOrStdout(); count > 0 || !isTerminal(out) {
+				return top.Print(ctx, out, args[0], interval, count)
+			}
+			return top.Show(ctx, cmd.OutOrStdout(), args[0], interval)
+		},
+	}
+	cmd.Flags().DurationVar(&interval, "interval", time.Second, "`TIME` between readings")
+	cmd.Flags().IntVar(&count, "count", 0, "print `N` plain snapshots and exit")
+	return cmd
+}
+
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}

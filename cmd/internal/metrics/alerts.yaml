@@ -1,0 +1,53 @@
+# Prometheus alert rules for `policer metrics`. They take its scrape job to be named "policer".
+groups:
+  - name: policer
+    rules:
+      - alert: PolicerMissing
+        expr: policer_attached == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.interface }} has no policer"
+          description: The device is named in --expect, and its traffic is not policed. Apply its policy again.
+
+      - alert: PolicerRemoved
+        expr: >
+          (max_over_time(policer_attached[1h]) == 1 unless policer_attached)
+          and on (job, instance) up == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} has lost its policer"
+          description: It was detached, or the device was deleted or recreated. The alert ends after an hour.
+
+      - alert: PolicerUnreadable
+        expr: policer_read_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The policer on {{ $labels.interface }} cannot be read"
+          description: The log of `policer metrics` has the cause. Policing goes on.
+
+      - alert: PolicerMetricsDown
+        expr: up{job="policer"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} serves no policer metrics"
+          description: Policing goes on, but no other alert can fire for this host.
+
+      - alert: PolicerGenericMode
+        expr: policer_info{mode="generic"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} is policed in generic mode"
+          description: That is slower, and merged frames count as one packet. `policer status` has the cause.
+
+      - alert: PolicerOverflow
+        expr: rate(policer_overflow_packets_total[2m]) > 0 or rate(policer_group_overflow_packets_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.rule }}{{ $labels.group }} on {{ $labels.interface }} has no room for new flows"
+          description: Those flows get no bucket of their own. Raise max-flows.

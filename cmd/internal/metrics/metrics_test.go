@@ -1,0 +1,232 @@
+package metrics
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xdp-policer/policer/cmd/internal/status"
+	"github.com/xdp-policer/policer/cmd/internal/testbed"
+	"github.com/xdp-policer/policer/cmd/internal/testbed/bedtest"
+	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
+)
+
+const everyMetric = `
+groups:
+  - {name: nets, per: src/24/48, rate: 1kpps, parent: uplink}
+  - {name: uplink, rate: 1gbit}
+rules:
+  - {name: web, match: {dport: 9000}, per: src, max-flows: 1000, rate: 1/hour, burst: 3, parent: nets, conform: dscp af11}
+  - {name: two, match: {dport: 1}, rate: 8mbit, peak-rate: 16mbit, guarantee: 1mbit, parent: uplink}
+  - {name: one, match: {dport: 2}, rate: 10pps, excess-burst: 2s}
+  - {name: window, match: {dport: 3}, rate: 10pps, algorithm: fixed-window, window: 1s}
+`
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func apply(t *testing.T, bed *testbed.Bed, text string) {
+	t.Helper()
+	p, err := policy.Parse("test", strings.NewReader(text))
+	must(t, err)
+	must(t, bed.Inside.Do(func() error {
+		_, err := loader.Apply(testbed.Device, p, loader.Options{})
+		return err
+	}))
+}
+
+// policed returns a bed on which 3 of 20 packets have passed, and a collector that looks into it.
+func policed(t *testing.T) (*testbed.Bed, collector) {
+	bed := bedtest.New(t)
+	apply(t, bed, everyMetric)
+	must(t, bed.Send(slices.Repeat([][]byte{testbed.From("192.0.2.1")}, 20)...))
+	_, err := bedtest.Receive(t, bed).Settled()
+	must(t, err)
+	return bed, collector{
+		devices: func() (devices []string, err error) {
+			err = bed.Inside.Do(func() error { devices, err = loader.Devices(); return err })
+			return devices, err
+		},
+		read: func(device string) (s *status.Status, err error) {
+			err = bed.Inside.Do(func() error { s, err = status.ReadWithTables(device); return err })
+			return s, err
+		},
+		failed: func(err error) { t.Error(err) },
+	}
+}
+
+func scrape(t *testing.T, c collector, want ...string) string {
+	t.Helper()
+	response := httptest.NewRecorder()
+	c.handler().ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	text := response.Body.String()
+	for _, line := range want {
+		if !strings.Contains(text, "\npolicer_"+line+"\n") {
+			t.Errorf("want policer_%s in:\n%s", line, text)
+		}
+	}
+	return text
+}
+
+func TestValuesHoldAcrossSwapsAndDetach(t *testing.T) {
+	bed, c := policed(t)
+	c.expected = []string{testbed.Device}
+	counters := []string{
+		`packets_total{interface="b0",outcome="conform",rule="web"} 3`,
+		`bytes_total{interface="b0",outcome="exceed",rule="web"} 1088`,
+		`dropped_packets_total{interface="b0",rule="web"} 17`,
+		`marked_packets_total{interface="b0",rule="web"} 3`,
+		`flows{interface="b0",rule="web"} 1`,
+		`max_flows{interface="b0",rule="web"} 1000`,
+	}
+	scrape(t, c, append(counters,
+		`attached{interface="b0"} 1`,
+		`info{interface="b0",mode="native"} 1`,
+		`group_packets_total{group="uplink",interface="b0",outcome="conform"} 3`,
+		`rate_bytes_per_second{bucket="peak",interface="b0",rule="two"} 2e+06`,
+		`burst_bytes{bucket="committed",interface="b0",rule="two"} 250000`,
+		`burst_packets{bucket="excess",interface="b0",rule="one"} 20`,
+		`window_seconds{interface="b0",rule="window"} 1`)...)
+
+	apply(t, bed, strings.Replace(everyMetric, "rules:", "rules:\n  - {name: first, match: {dport: 4}}", 1))
+	scrape(t, c, append(counters, `packets_total{interface="b0",outcome="conform",rule="first"} 0`)...)
+
+	must(t, bed.Inside.Do(func() error { return loader.Detach(testbed.Device) }))
+	if text := scrape(t, c, `attached{interface="b0"} 0`); strings.Contains(text, "web") {
+		t.Errorf("a detached policer still has series:\n%s", text)
+	}
+}
+
+func TestOddAndUnreadableDevicesHideNoOther(t *testing.T) {
+	var failures int
+	c := collector{
+		devices: func() ([]string, error) { return []string{"a\xff", "a\xfe", `q"\`, "newer", "gone"}, nil },
+		read: func(device string) (*status.Status, error) {
+			err := map[string]error{"newer": errors.New("a newer layout"), "gone": loader.ErrNotAttached}[device]
+			return &status.Status{Policy: &policy.Policy{}, Memory: 7}, err
+		},
+		failed: func(error) { failures++ },
+	}
+	text := scrape(t, c, `memory_bytes{interface="hex:61ff"} 7`, `memory_bytes{interface="hex:61fe"} 7`,
+		`memory_bytes{interface="q\"\\"} 7`, `read_failed{interface="newer"} 1`)
+	if failures != 1 || strings.Contains(text, "gone") {
+		t.Errorf("%d failures, want 1 and no word of the device that is gone:\n%s", failures, text)
+	}
+}
+
+func promtool(t *testing.T, input string, args ...string) {
+	t.Helper()
+	bedtest.Need(t, "promtool")
+	cmd := exec.Command("promtool", args...)
+	cmd.Stdin = strings.NewReader(input)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("%s: %v\n%s", cmd, err, out)
+	}
+}
+
+func TestPromtoolAcceptsTheMetrics(t *testing.T) {
+	_, c := policed(t)
+	promtool(t, scrape(t, c, `attached{interface="b0"} 1`), "check", "metrics")
+}
+
+func TestAlerts(t *testing.T) {
+	promtool(t, "", "check", "rules", "alerts.yaml")
+	promtool(t, "", "test", "rules", "testdata/alerts_test.yaml")
+}
+
+func contents(t *testing.T, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	must(t, err)
+	return string(text)
+}
+
+func save(t *testing.T, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "file.yaml")
+	must(t, os.WriteFile(path, []byte(text), 0o644))
+	return path
+}
+
+func TestFilesNameOnlyMetricsThatExist(t *testing.T) {
+	_, c := policed(t)
+	served := scrape(t, c)
+	for _, path := range []string{"dashboard.json", "alerts.yaml", "../../../docs/monitoring.md"} {
+		names := regexp.MustCompile(`\bpolicer_[a-z_]*[a-z]\b`).FindAllString(contents(t, path), -1)
+		if len(names) == 0 {
+			t.Errorf("%s names no metric", path)
+		}
+		for _, name := range names {
+			if !strings.Contains(served, "\n"+name+"{") {
+				t.Errorf("%s names %s, which is not served", path, name)
+			}
+		}
+	}
+}
+
+func TestDashboardQueriesParse(t *testing.T) {
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	must(t, json.Unmarshal([]byte(contents(t, "dashboard.json")), &dashboard))
+	var rules []string
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			query := strings.ReplaceAll(target.Expr, "$__rate_interval", "1m")
+			rules = append(rules, fmt.Sprintf("{record: query%d, expr: %q}", len(rules), query))
+		}
+	}
+	if len(rules) == 0 {
+		t.Fatal("the dashboard has no queries")
+	}
+	promtool(t, "", "check", "rules", save(t, "groups: [{name: dashboard, rules: ["+strings.Join(rules, ",")+"]}]"))
+}
+
+func TestPrometheusScrapes(t *testing.T) {
+	bedtest.Need(t, "prometheus", "promtool")
+	bed, c := policed(t)
+	must(t, bed.Inside.Edit("lo", bed.Inside.Netlink.LinkSetUp))
+	var listener net.Listener
+	must(t, bed.Inside.Do(func() (err error) {
+		listener, err = net.Listen("tcp", "127.0.0.1:0")
+		return err
+	}))
+	served := make(chan error)
+	go func() { served <- Serve(t.Context(), listener, c.handler()) }()
+	t.Cleanup(func() { must(t, <-served) })
+
+	config := fmt.Sprintf("scrape_configs: [{job_name: policer, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]", listener.Addr())
+	const address = "127.0.0.1:9090"
+	server := exec.CommandContext(t.Context(), "prometheus",
+		"--config.file", save(t, config), "--storage.tsdb.path", t.TempDir(), "--web.listen-address", address)
+	must(t, bed.Inside.Start(server))
+	t.Cleanup(func() { _ = server.Wait() })
+
+	var answer strings.Builder
+	for start := time.Now(); !strings.Contains(answer.String(), "=> 20 @"); time.Sleep(250 * time.Millisecond) {
+		if time.Since(start) > time.Minute {
+			t.Fatalf("Prometheus does not count 20 packets: %s", &answer)
+		}
+		answer.Reset()
+		query := exec.Command("promtool", "query", "instant", "http://"+address, `sum(policer_packets_total{outcome!="unmatched"})`)
+		query.Stdout, query.Stderr = &answer, io.Discard
+		_ = bed.Inside.Run(query) // It fails until the server is up.
+	}
+}

@@ -1,0 +1,31 @@
+rule_files: [../alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="policer",instance="h"}', values: 1x20}
+      - {series: 'up{job="policer",instance="down"}', values: 1x4 0x15}
+      - {series: 'policer_attached{job="policer",instance="down",interface="unknown"}', values: 1x4 stale}
+      - {series: 'policer_attached{job="policer",instance="h",interface="good"}', values: 1x20}
+      - {series: 'policer_attached{job="policer",instance="h",interface="expected"}', values: 1x4 0x15}
+      - {series: 'policer_attached{job="policer",instance="h",interface="gone"}', values: 1x4 stale}
+      - {series: 'policer_read_failed{interface="good"}', values: 0x20}
+      - {series: 'policer_read_failed{interface="newer"}', values: 0x4 1x15}
+      - {series: 'policer_info{interface="good",mode="native"}', values: 1x20}
+      - {series: 'policer_info{interface="br0",mode="generic"}', values: 1x20}
+      - {series: 'policer_overflow_packets_total{interface="good",rule="once"}', values: 0x12 50x7}
+      - {series: 'policer_overflow_packets_total{interface="good",rule="dns"}', values: 0+10x20}
+      - {series: 'policer_group_overflow_packets_total{interface="good",group="nets"}', values: 0+10x20}
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples: []
+      - expr: count by (alertname, interface, rule, group) (ALERTS{alertstate="firing"})
+        eval_time: 19m
+        exp_samples:
+          - {labels: '{alertname="PolicerMissing",interface="expected"}', value: 1}
+          - {labels: '{alertname="PolicerRemoved",interface="gone"}', value: 1}
+          - {labels: '{alertname="PolicerUnreadable",interface="newer"}', value: 1}
+          - {labels: '{alertname="PolicerMetricsDown"}', value: 1}
+          - {labels: '{alertname="PolicerGenericMode",interface="br0"}', value: 1}
+          - {labels: '{alertname="PolicerOverflow",interface="good",rule="dns"}', value: 1}
+          - {labels: '{alertname="PolicerOverflow",interface="good",group="nets"}', value: 1}
