@@ -1,0 +1,68 @@
+package model
+
+import (
+	"math/big"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// size is a bucket's rate and depth. Amounts are counted in parts of a token so
+// small that a nanosecond brings a whole number of them, so nothing is rounded.
+type size struct {
+	partsPerToken, partsPerNanosecond, depth *big.Int
+}
+
+func newSize(rate policy.Rate, burst policy.Burst) *size {
+	s := &size{partsPerToken: integer(rate.Den), partsPerNanosecond: integer(rate.Num)}
+	s.depth = s.parts(burst.At(rate))
+	return s
+}
+
+func integer(n uint64) *big.Int { return new(big.Int).SetUint64(n) }
+
+func product(n uint64, factor *big.Int) *big.Int {
+	return new(big.Int).Mul(integer(n), factor)
+}
+
+func (s *size) parts(tokens uint64) *big.Int { return product(tokens, s.partsPerToken) }
+
+func (s *size) gain(nanoseconds uint64) *big.Int {
+	return product(nanoseconds, s.partsPerNanosecond)
+}
+
+// bucket holds tokens, up to its depth.
+type bucket struct {
+	*size
+	level big.Int
+}
+
+func (s *size) fullBucket() *bucket {
+	b := &bucket{size: s}
+	b.level.Set(s.depth)
+	return b
+}
+
+// pour adds parts to the bucket, and leaves in them what did not fit.
+func (b *bucket) pour(parts *big.Int) {
+	b.level.Add(&b.level, parts)
+	if b.level.Cmp(b.depth) <= 0 {
+		parts.SetUint64(0)
+		return
+	}
+	parts.Sub(&b.level, b.depth)
+	b.level.Set(b.depth)
+}
+
+func (b *bucket) refill(nanoseconds uint64) { b.pour(b.gain(nanoseconds)) }
+
+func (b *bucket) holds(tokens uint64) bool { return b.level.Cmp(b.parts(tokens)) >= 0 }
+
+// take lets a group run into debt for guaranteed traffic, by one depth at most.
+func (b *bucket) take(tokens uint64) {
+	b.level.Sub(&b.level, b.parts(tokens))
+	if b.level.Sign() < 0 && b.level.CmpAbs(b.depth) > 0 {
+		b.level.Neg(b.depth)
+	}
+}
+
+func (b *bucket) isFull() bool { return b.level.Cmp(b.depth) == 0 }

@@ -1,0 +1,100 @@
+package model
+
+import (
+	"net/netip"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// Flow is the value of a [policy.FlowKey]. Fields outside the key are zero, and
+// so are those that the packet lacks.
+type Flow struct {
+	Src, Dst               netip.Prefix
+	SrcPort, DstPort, VLAN uint16
+	Proto                  uint8
+}
+
+// Classify returns a frame's flow under per, and whether the frame meets m. A
+// malformed frame has the zero Flow and meets nothing. The frame and its length
+// are as for [Policer.Run].
+func Classify(m *policy.Match, per policy.FlowKey, frame []byte, length int) (Flow, bool) {
+	p, ok := parse(frame, length)
+	if !ok {
+		return Flow{}, false
+	}
+	return p.flow(per), p.meets(m)
+}
+
+func (p *packet) flow(per policy.FlowKey) Flow {
+	f := Flow{Src: keyPrefix(p.src, per.Src), Dst: keyPrefix(p.dst, per.Dst)}
+	if per.SrcPort {
+		f.SrcPort = p.srcPort
+	}
+	if per.DstPort {
+		f.DstPort = p.dstPort
+	}
+	if per.VLAN {
+		f.VLAN = p.vlan()
+	}
+	if per.Proto {
+		f.Proto = p.proto
+	}
+	return f
+}
+
+func keyPrefix(a netip.Addr, key policy.AddressKey) netip.Prefix {
+	switch {
+	case !key.Used || !a.IsValid():
+		return netip.Prefix{}
+	case a.Is4():
+		return netip.PrefixFrom(a, int(key.Bits4)).Masked()
+	}
+	return netip.PrefixFrom(a, int(key.Bits6)).Masked()
+}
+
+func (p *packet) meets(m *policy.Match) bool {
+	families := m.Family
+	if families == 0 {
+		families = policy.IPv4 | policy.IPv6
+	}
+	if families&p.family == 0 || p.isNeighbourDiscovery() && len(m.ICMPType) == 0 {
+		return false
+	}
+	isIP := p.ip != nil
+	return inPrefixes(m.Src, p.src) &&
+		inPrefixes(m.Dst, p.dst) &&
+		inRanges(m.Proto, isIP, uint32(p.proto)) &&
+		inRanges(m.SrcPort, p.hasPorts, uint32(p.srcPort)) &&
+		inRanges(m.DstPort, p.hasPorts, uint32(p.dstPort)) &&
+		inRanges(m.ICMPType, p.hasICMPType, uint32(p.icmpType)) &&
+		inRanges(m.DSCP, isIP, uint32(p.dscp())) &&
+		inRanges(m.VLAN, p.tag != nil, uint32(p.vlan())) &&
+		inRanges(m.Length, true, uint32(p.length)) &&
+		p.meetsFlags(m.TCPFlags) &&
+		(m.Fragment == 0 || p.fragment == (m.Fragment == policy.OnlyFragments))
+}
+
+func (p *packet) meetsFlags(want policy.TCPFlags) bool {
+	return want == policy.TCPFlags{} ||
+		p.hasTCPFlags && p.tcpFlags&want.Set == want.Set && p.tcpFlags&want.Clear == 0
+}
+
+// inPrefixes holds for an empty list, which is a key that was not given.
+func inPrefixes(prefixes []netip.Prefix, a netip.Addr) bool {
+	for _, prefix := range prefixes {
+		if prefix.Contains(a) {
+			return true
+		}
+	}
+	return len(prefixes) == 0
+}
+
+// inRanges is inPrefixes for a field that a packet may lack.
+func inRanges(ranges []policy.Range, present bool, value uint32) bool {
+	for _, r := range ranges {
+		if present && r.First <= value && value <= r.Last {
+			return true
+		}
+	}
+	return len(ranges) == 0
+}
