@@ -40,6 +40,7 @@ policy. A failed command changes nothing.`,
 		SilenceUsage:  true,
 	}
 	root.SetVersionTemplate("policer {{.Version}}\n")
+	root.SetFlagErrorFunc(withNearestFlag)
 	root.AddCommand(
 		newAttachCommand(),
 		newSetCommand(),
@@ -84,7 +85,7 @@ func Main() int {
 	}
 	remark(cmd, "policer: %s", strings.TrimSpace(err.Error()))
 	if !ran {
-		remark(cmd, "Usage: %s\nSee '%s --help'.", cmd.UseLine(), cmd.CommandPath())
+		remark(cmd, "See '%s --help'.", cmd.CommandPath())
 	}
 	if !ran || errors.As(err, new(usageError)) || errors.As(err, new(*policy.Error)) {
 		return 2

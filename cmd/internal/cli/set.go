@@ -61,15 +61,19 @@ flows on their next packet. A LIST is one value or several with commas between.`
 			return edit.report(cmd, change.After, linkOf(change.Device))
 		},
 	}
-	edit.flags = addRuleFlags(cmd, everyKey)
-	cmd.Flags().StringSliceVar(&edit.unset, "unset", nil, "return `KEY` to its default")
-	cmd.Flags().BoolVar(&edit.group, "group", false, "make NAME a group: a bucket that rules share through --parent")
-	cmd.Flags().StringVar(&edit.before, "before", "", "put the rule before the rule `OTHER`")
+	edit.addFlags(cmd)
 	addModeFlag(cmd, &options)
-	completeFlag(cmd, "unset", edit.flags.names()...)
+	return cmd
+}
+
+func (e *ruleEdit) addFlags(cmd *cobra.Command) {
+	e.flags = addRuleFlags(cmd, everyKey)
+	cmd.Flags().StringSliceVar(&e.unset, "unset", nil, "return `KEY` to its default")
+	cmd.Flags().BoolVar(&e.group, "group", false, "make NAME a group: a bucket that rules share through --parent")
+	cmd.Flags().StringVar(&e.before, "before", "", "put the rule before the rule `OTHER`")
+	completeFlag(cmd, "unset", e.flags.names()...)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("before", completeRules))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("parent", completeGroups))
-	return cmd
 }
 
 // check finds the mistakes that need no look at the device.

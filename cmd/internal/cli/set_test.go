@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// afterSet runs a set command's edit on a policy in memory.
+func afterSet(p *policy.Policy, line string) error {
+	var edit ruleEdit
+	cmd := &cobra.Command{RunE: func(_ *cobra.Command, args []string) error {
+		edit.name = args[0]
+		if err := edit.check(); err != nil {
+			return err
+		}
+		return edit.applyTo(p)
+	}}
+	edit.addFlags(cmd)
+	cmd.SetArgs(strings.Fields(line))
+	cmd.SetOut(io.Discard)
+	cmd.SetErr(io.Discard)
+	return cmd.Execute()
+}
+
+func TestSetPlacesRules(t *testing.T) {
+	var p policy.Policy
+	for _, step := range [][2]string{
+		{"udp --proto udp", "udp"},
+		{"all --rate 1gbit", "udp all"},
+		{"dns --proto udp --dport 53", "dns udp all"},
+		{"web --proto tcp", "dns udp web all"},
+		{"arp --family other", "dns udp web all arp"},
+		{"nd --icmp-type 135", "dns udp web all arp nd"},
+		{"arp --before dns", "arp dns udp web all nd"},
+		{"dns --before all", "arp udp web dns all nd"},
+		{"dns --before dns", "arp udp web dns all nd"},
+		{"dns --dport 853", "arp udp web dns all nd"},
+		{"total --group --rate 1gbit", "arp udp web dns all nd"},
+		{"total --rate 2gbit", "arp udp web dns all nd"},
+	} {
+		err := afterSet(&p, step[0])
+		if got := strings.Join(namesOf(p.Rules), " "); err != nil || got != step[1] {
+			t.Fatalf("set %s: got %q, %v; want %q", step[0], got, err, step[1])
+		}
+	}
+	if len(p.Groups) != 1 || p.Groups[0].Rate.String() != "2gbit" {
+		t.Errorf("groups are %+v", p.Groups)
+	}
+	for line, want := range map[string]string{
+		"dns --group": "cannot become a group", "total --before dns": "no order", "x --before total": "no rule",
+	} {
+		if err := afterSet(&p, line); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("set %s: got %v, want %q", line, err, want)
+		}
+	}
+}
+
+func TestSetChangesOnlyTheGivenKeys(t *testing.T) {
+	var p policy.Policy
+	for _, line := range []string{"a --dport 53 --dport 853 --per src --rate 1pps --burst 3 --observe", "a --rate 2pps --unset burst,observe"} {
+		if err := afterSet(&p, line); err != nil {
+			t.Fatal(err)
+		}
+	}
+	got := ""
+	for key, value := range p.Rules[0].Settings() {
+		got += key + "=" + value + " "
+	}
+	if want := "dport=53,853 per=src rate=2pps "; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestDeleteKeepsAGroupInUse(t *testing.T) {
+	p := &policy.Policy{Groups: []policy.Rule{{Name: "g"}}, Rules: []policy.Rule{{Name: "a", Parent: "g"}}}
+	for _, step := range []struct {
+		name    string
+		removed bool
+	}{{"g", false}, {"b", false}, {"a", true}, {"g", true}, {"g", false}} {
+		if err := remove(p, "eth0", step.name); (err == nil) != step.removed {
+			t.Fatalf("removing %s: got %v", step.name, err)
+		}
+	}
+}
