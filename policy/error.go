@@ -58,12 +58,17 @@ func quote(s string) string {
 	return strconv.QuoteToASCII(s)
 }
 
-// nearest returns the candidate that is spelled most like word.
+// nearest returns the candidate that is spelled most like word. The first letter
+// settles a tie, since it is seldom the one mistyped: dprot is dport, not proto.
 func nearest(word string, candidates []string) string {
 	word = word[:min(len(word), longestQuote)]
 	best, least := "", 0
 	for _, c := range candidates {
-		if d := levenshtein.ComputeDistance(word, c); best == "" || d < least {
+		d := 2 * levenshtein.ComputeDistance(word, c)
+		if !strings.HasPrefix(word, c[:1]) {
+			d++
+		}
+		if best == "" || d < least {
 			best, least = c, d
 		}
 	}

@@ -182,6 +182,7 @@ func TestMalformedFiles(t *testing.T) {
 		match + "tcp-flags: !ack,syn":            {"f:4:", "quotes"},
 		match + "src: 2001:db8::":                {"f:4:", "quotes"},
 		match + "src: [2001:db8::]":              {"f:4:", "quotes"},
+		match + "dprot: 53":                      {"f:4: a:", "nearest known key is dport"},
 		match + "src: []":                        {"f:4: a: src:", "empty"},
 		match + `src: ""`:                        {"f:4: a: src:", "empty"},
 		match + "src: ~":                         {"f:4: a: src:", "null"},

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -33,7 +32,7 @@ func remove(p *policy.Policy, device, name string) error {
 	}
 	i := indexOfName(p.Groups, name)
 	if i < 0 {
-		return fmt.Errorf("%[1]s has no rule or group %[2]q: 'policer show %[1]s' lists those that it has", device, name)
+		return unknownName(device, name)
 	}
 	for _, child := range slices.Concat(p.Groups, p.Rules) {
 		if child.Parent == name {

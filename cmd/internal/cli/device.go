@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,4 +65,8 @@ func indexOfName(rules []policy.Rule, name string) int {
 		}
 	}
 	return -1
+}
+
+func unknownName(device, name string) error {
+	return fmt.Errorf("%[1]s has no rule or group %[2]q: 'policer show %[1]s' lists those that it has", device, name)
 }

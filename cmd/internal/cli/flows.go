@@ -64,7 +64,7 @@ func listFlows(device, rule string, limit int) (*flows.List, error) {
 	}
 	defer p.Close()
 	if rule != "" && indexOfName(p.Policy.Rules, rule) < 0 && indexOfName(p.Policy.Groups, rule) < 0 {
-		return nil, fmt.Errorf("%s has no rule or group %q: `policer show %[1]s` lists them", device, rule)
+		return nil, unknownName(device, rule)
 	}
 	return flows.Collect(p.Flows, flows.Metered(p.Policy, func(r *policy.Rule) bool { return rule == "" || r.Name == rule }), limit)
 }

@@ -36,7 +36,14 @@ func withNearestFlag(cmd *cobra.Command, err error) error {
 	}
 	var names []string
 	cmd.Flags().VisitAll(func(f *pflag.Flag) { names = append(names, f.Name) })
-	distance := func(name string) int { return levenshtein.ComputeDistance(name, unknown.GetSpecifiedName()) }
+	typed := unknown.GetSpecifiedName()
+	// Ties go to the flag that starts alike: --dprot is --dport, not --proto.
+	distance := func(name string) int {
+		if strings.HasPrefix(typed, name[:1]) {
+			return 2*levenshtein.ComputeDistance(name, typed) - 1
+		}
+		return 2 * levenshtein.ComputeDistance(name, typed)
+	}
 	return fmt.Errorf("%w: the nearest known flag is --%s", err, slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) }))
 }
 

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -63,7 +64,10 @@ type keyFlag struct {
 }
 
 func (f *keyFlag) Set(value string) error {
-	if f.values != nil && !f.key.List {
+	switch {
+	case strings.HasPrefix(value, "--"):
+		return fmt.Errorf("that is the next flag: give --%s its value first (%s)", f.key.Name, f.key.Help)
+	case f.values != nil && !f.key.List:
 		return errors.New("it is given twice: keep one")
 	}
 	f.values = append(f.values, value)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
@@ -19,6 +20,8 @@ type ruleEdit struct {
 	unset        []string
 	// reordered records that the edit could change which rule a packet meets.
 	reordered bool
+	// catchAll records a new rule without a match beside other rules, as a mistyped name makes.
+	catchAll bool
 }
 
 func newSetCommand() *cobra.Command {
@@ -130,6 +133,7 @@ func (e *ruleEdit) applyToRule(p *policy.Policy, at int) error {
 	if err := e.change(&r); err != nil {
 		return err
 	}
+	e.catchAll = at < 0 && len(p.Rules) > 0 && reflect.ValueOf(r.Match).IsZero()
 	if e.before != "" {
 		if at = indexOfName(p.Rules, e.before); at < 0 {
 			return usagef("--before: there is no rule %q: name one that 'policer show' lists", e.before)
@@ -149,6 +153,9 @@ func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link review.Link
 		warn(cmd, review.OrderWarnings(p.Rules, i))
 	}
 	warn(cmd, review.RuleWarnings(p, r, link))
+	if e.catchAll {
+		remark(cmd, "note: %s is a new rule with no match, so it takes every IP packet that the rules before it leave", e.name)
+	}
 
 	var text strings.Builder
 	if _, err := (&policy.Policy{Rules: []policy.Rule{*r}}).WriteTo(&text); err != nil {

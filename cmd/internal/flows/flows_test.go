@@ -67,7 +67,7 @@ func TestBothFormats(t *testing.T) {
  {"rule":"dns","key":{},"tokens":2,"refused":0}]
 `
 	const wantText = `RULE    FLOW                                                    TOKENS  REFUSED (~ estimate)
-every   src 1::/64 sport 0 dst 2::1 dport 53 proto udp vlan 7        0                ~9,000
+every   src 1::/64 sport 0 dst 2::1 dport 53 proto udp vlan 7        0                   ~9k
 dns     src 192.0.2.9                                                0                   512
 uplink  (all)                                                  -1.5 kB                     0
 dns     (not IP)                                                     2                     0

@@ -29,7 +29,7 @@ func (f *Flow) Columns() [4]string {
 		tokens = "-" + tokens
 	}
 	if f.Estimated() {
-		refused = "~" + refused
+		refused = report.Estimate(f.Refused)
 	}
 	return [...]string{f.Rule.Name, report.Key(f.Rule.Per, key), tokens, refused}
 }

@@ -29,6 +29,13 @@ func Count(n uint64) string {
 	if n < 100_000 {
 		return humanize.Comma(int64(n))
 	}
+	return short(n)
+}
+
+// Estimate writes a count that is not exact: "~12.3k".
+func Estimate(n uint64) string { return "~" + short(n) }
+
+func short(n uint64) string {
 	digits, prefix := scaled(float64(n))
 	return digits + prefix
 }

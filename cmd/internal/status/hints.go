@@ -32,7 +32,7 @@ func (s *Status) unconfirmed() string {
 	case s.ConfirmIn <= 0:
 		return "this policy was not confirmed in time and is still in force; the next change puts the previous one back first"
 	}
-	return fmt.Sprintf("the previous policy comes back in %d s unless you run `policer confirm %s`", s.confirmSeconds(), s.Name)
+	return fmt.Sprintf("the previous policy comes back in %d s unless you run 'policer confirm %s'", s.confirmSeconds(), s.Name)
 }
 
 func (s *Status) overflow() string {

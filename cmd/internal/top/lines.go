@@ -87,7 +87,7 @@ func (b *board) ruleLines(rows []*row, width int, history bool) []string {
 
 	heading = left("RULE", names) + " " + left("LIMIT", limits) + heading
 	if history {
-		heading += " OFFERED"
+		heading += " " + right("OFFERED", spare)
 	}
 	lines := []string{inverse.Styled(left(heading, width))}
 	for _, r := range rows {
