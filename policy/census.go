@@ -1,10 +1,13 @@
 package policy
 
-import "bytes"
+import (
+	"bytes"
+	"cmp"
+)
 
 // The YAML library builds a whole document before it can be looked at, at about
 // 200 bytes and a microsecond a value: 64 MiB of "1,1,1" would take 6 GB. A census
-// counts the punctuation that can start a value, and so refuses such a file first.
+// counts the marks that can start a value, and so refuses such a file first.
 type census struct {
 	// names counts the "name" keys under the latest heading, and under the other one.
 	heading           string
@@ -13,11 +16,21 @@ type census struct {
 	allowance, spare int
 	// decorations counts the quotes, anchors and tags since the latest mark.
 	decorations int
+	// values counts keys and values. afterKey tells that the latest mark ended a key.
+	values   int
+	afterKey bool
+
+	// size is at most what the decoder will find. Under a key that it counts,
+	// list is that count, and itemDue is set between a mark and the item after it.
+	size    tally
+	list    *int
+	itemDue bool
 }
 
 const (
 	marksInRule = 64
 	spareMarks  = 1_200_000
+	maxValues   = 8_000_000
 	// A key and its value have no more than this many decorations.
 	decorationsOnValue = 16
 )
@@ -28,14 +41,20 @@ func takeCensus(text []byte) *Error {
 	for line := range bytes.Lines(text) {
 		number++
 		c.count(line)
-		err := checkCount(c.heading, c.names)
-		if c.spare < 0 {
-			err = errorf("the lists are too long: the limit is 1,000,000 prefixes, and 1,200,000 list items of all kinds")
-		}
-		if err != nil {
+		if err := cmp.Or(checkCount(c.heading, c.names), c.size.check(), c.checkValues()); err != nil {
 			err.Line = number
 			return err
 		}
+	}
+	return nil
+}
+
+func (c *census) checkValues() *Error {
+	switch {
+	case c.spare < 0:
+		return errorf("the lists are too long: the limit is 1,000,000 prefixes, and 1,200,000 list items of all kinds")
+	case c.values > maxValues:
+		return errorf("too many keys and values: the limit is 8,000,000 in one file; share the common ones with anchors")
 	}
 	return nil
 }
@@ -52,34 +71,42 @@ func (c *census) count(line []byte) {
 			if !bytes.ContainsAny(bytes.TrimSpace(line[i:]), "\"'\r\x00\u0085\u2028\u2029") {
 				return
 			}
-			inComment = true
+			inComment, c.list = true, nil
 		case ',', '[', '{', '?':
-			c.spend()
+			c.mark(false)
 		case '"', '\'', '&', '*', '!', '|', '>':
-			if c.decorations++; c.decorations > decorationsOnValue && !inComment {
-				c.spare--
-			}
+			c.decorate(line[i], inComment)
 		case '-':
 			if endsToken(line, i) {
-				c.spend()
+				c.mark(false)
 			}
 		case ':':
-			if endsToken(line, i) || i > 0 && (line[i-1] == '"' || line[i-1] == '\'') {
-				c.spend()
+			if endsKey(line, i) {
+				c.mark(true)
 				if !inComment {
 					c.noteKey(bytes.TrimRight(line[:i], `"' `))
 				}
 			}
+		case '0', '1', '2', '3', '4', '5', '6', '7', '8', '9':
+			c.noteDigit()
 		}
 	}
 }
 
 func endsToken(line []byte, i int) bool {
-	return i+1 == len(line) || line[i+1] <= ' ' || line[i+1] > '~' || bytes.IndexByte([]byte(",]}"), line[i+1]) >= 0
+	return i+1 == len(line) || line[i+1] <= ' ' || line[i+1] > '~' || line[i+1] == ',' || line[i+1] == ']' || line[i+1] == '}'
 }
 
-func (c *census) spend() {
-	c.decorations = 0
+func endsKey(line []byte, colon int) bool {
+	return endsToken(line, colon) || colon > 0 && (line[colon-1] == '"' || line[colon-1] == '\'')
+}
+
+func (c *census) mark(endsKey bool) {
+	// No other mark has announced the second of two keys in a row.
+	if c.values++; endsKey && c.afterKey {
+		c.values++
+	}
+	c.decorations, c.afterKey, c.itemDue = 0, endsKey, true
 	if c.allowance > 0 {
 		c.allowance--
 	} else {
@@ -87,15 +114,36 @@ func (c *census) spend() {
 	}
 }
 
+func (c *census) decorate(with byte, inComment bool) {
+	if c.decorations++; c.decorations > decorationsOnValue && !inComment {
+		c.spare--
+	}
+	// The digits in an anchor's name are no item.
+	c.itemDue = c.itemDue && with != '&'
+}
+
+// noteDigit counts items by their first digit, since no key has one.
+func (c *census) noteDigit() {
+	if c.itemDue && c.list != nil {
+		*c.list++
+	}
+	c.itemDue = false
+}
+
 // noteKey looks at the key with which text ends.
 func (c *census) noteKey(text []byte) {
 	is := func(key string) bool {
 		return len(text) >= len(key) && bytes.EqualFold(text[len(text)-len(key):], []byte(key))
 	}
+	c.list = nil
 	switch {
 	case is("name"):
 		c.names++
 		c.allowance = marksInRule
+	case is("src") || is("dst"):
+		c.list = &c.size.prefixes
+	case is("port") || is("vlan") || is("length"):
+		c.list = &c.size.ranges
 	case c.heading != "rules" && is("rules"):
 		c.heading, c.names, c.otherNames = "rules", c.otherNames, c.names
 	case c.heading != "groups" && is("groups"):

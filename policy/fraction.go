@@ -14,6 +14,9 @@ type fraction struct{ num, den uint64 }
 func whole(n uint64) fraction { return fraction{n, 1} }
 
 func ratio(num, den uint64) fraction {
+	if num == 1 || den == 1 {
+		return fraction{num, den}
+	}
 	g := gcd(num, den)
 	return fraction{num / g, den / g}
 }

@@ -159,14 +159,15 @@ func keyNames() (names []string) {
 	return names
 }
 
-func normalKey(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
-
 func unknownKey(name string, known []string) *Error {
 	return errorf("unknown key %s: the nearest known key is %s", quote(name), nearest(name, known))
 }
 
 func findKey(name string) (*key, *Error) {
-	name = normalKey(name)
+	if k := keysByName[name]; k != nil {
+		return k, nil
+	}
+	name = strings.ToLower(strings.TrimSpace(name))
 	if k := keysByName[name]; k != nil {
 		return k, nil
 	}

@@ -14,7 +14,7 @@ const (
 	shareSteps = 100_000_000
 )
 
-var rateRanges = map[Unit]struct {
+var rateRanges = [...]struct {
 	least, most fraction
 	text        string
 }{
@@ -111,11 +111,11 @@ func (r Rate) fraction() fraction { return fraction{r.Num, r.Den} }
 
 // problem says why the data path could not hold the rate, if it could not.
 func (r Rate) problem() string {
-	limits, known := rateRanges[r.Unit]
-	f := r.fraction()
-	switch {
-	case !known:
+	if r.Unit < Bytes || r.Unit > LinkShare {
 		return "has no unit: use Bytes, Packets or LinkShare"
+	}
+	limits, f := &rateRanges[r.Unit], r.fraction()
+	switch {
 	case f.overflowed():
 		return "has too many digits: use a rounder rate from " + limits.text
 	case f.compare(limits.least) < 0 || f.compare(limits.most) > 0:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
@@ -96,7 +97,9 @@ func syntaxError(err error, text []byte) *Error {
 	if start := load.ContextMark.Line; start != 0 && start != e.Line {
 		e.Message += fmt.Sprintf(" (%s from line %d)", load.ContextMsg, start)
 	}
-	e.Message += ": " + syntaxRemedy(load, lineOf(text, e.Line))
+	// Stray text often shows only a line or two later.
+	line := lineOf(text, e.Line)
+	e.Message += ": " + syntaxRemedy(load, slices.Concat(lineOf(text, e.Line-2), lineOf(text, e.Line-1), line), line)
 	return e
 }
 
@@ -114,7 +117,7 @@ const (
 	quoteAddress = `put an IPv6 address or a name that ends in ":" in quotes`
 )
 
-func syntaxRemedy(load *yaml.LoadError, line []byte) string {
+func syntaxRemedy(load *yaml.LoadError, nearby, line []byte) string {
 	switch {
 	case load.Stage == yaml.ReaderStage:
 		return "save the file as plain UTF-8 text"
@@ -122,8 +125,12 @@ func syntaxRemedy(load *yaml.LoadError, line []byte) string {
 		return "the nesting is past the limit; a policy needs five levels"
 	case bytes.ContainsRune(line, '\t'):
 		return "indent with spaces, not tabs"
-	case bytes.ContainsRune(line, '\u00a0'):
+	case bytes.ContainsRune(nearby, '\u00a0'):
 		return "replace the no-break spaces with plain ones"
+	case bytes.Contains(nearby, []byte("```")):
+		return "remove the lines of backticks around the policy"
+	case bytes.Contains(nearby, []byte("//")):
+		return `start a comment with "#", not "//"`
 	case bytes.ContainsRune(line, '!'):
 		return quoteFlags
 	case bytes.Contains(line, []byte("::")):

@@ -83,8 +83,11 @@ func formatDuration(d time.Duration) string { return formatWhole(uint64(d), time
 
 // formatWhole writes n in the first scale that divides it, and zero as nothing.
 func formatWhole(n uint64, scales []scale) string {
+	if n == 0 {
+		return ""
+	}
 	for _, s := range scales {
-		if n != 0 && n%s.size == 0 {
+		if n%s.size == 0 {
 			return strconv.FormatUint(n/s.size, 10) + s.name
 		}
 	}

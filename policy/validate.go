@@ -80,6 +80,10 @@ func (t *tally) add(m *Match) *Error {
 	for _, f := range m.numberFields() {
 		t.ranges += len(f.ranges)
 	}
+	return t.check()
+}
+
+func (t *tally) check() *Error {
 	switch {
 	case t.prefixes > maxPrefixes:
 		return errorf("too many prefixes: the limit is 1,000,000 in one policy")

@@ -111,10 +111,10 @@ func parseInteger(text string, least, most int64) (int64, *Error) {
 		digits, base = text[2:], 16
 	}
 	n, err := strconv.ParseInt(digits, base, 64)
-	switch {
+	switch unsigned := strings.TrimLeft(text, "+-"); {
 	case errors.Is(err, strconv.ErrSyntax):
 		return 0, errorf("%s is not a whole number: use one from %d to %d", quote(text), least, most)
-	case base == 10 && n != 0 && strings.TrimLeft(text, "+-")[0] == '0':
+	case base == 10 && len(unsigned) > 1 && unsigned[0] == '0':
 		return 0, errorf("%s has a leading zero, which some programs read as octal: write %d if that is what you mean", quote(text), n)
 	case err != nil || n < least || n > most:
 		return 0, errorf("%s is out of range: use %d to %d", quote(text), least, most)
