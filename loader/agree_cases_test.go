@@ -17,6 +17,7 @@ type engine struct {
 	t        *testing.T
 	run      func(now uint64, frame []byte, length int) (policy.Verdict, error)
 	counters func() (policy.Counters, error)
+	apply    func(now uint64, p *policy.Policy) error
 }
 
 func onBothEngines(t *testing.T, text string, test func(*testing.T, engine)) {
@@ -28,11 +29,11 @@ func onBothEngines(t *testing.T, text string, test func(*testing.T, engine)) {
 			func(now uint64, frame []byte, length int) (policy.Verdict, error) {
 				return m.Run(now, frame, length), nil
 			},
-			func() (policy.Counters, error) { return m.Counters(), nil }})
+			func() (policy.Counters, error) { return m.Counters(), nil }, m.Apply})
 	})
 	t.Run("kernel", func(t *testing.T) {
 		s := newSimulator(t, p, 0)
-		test(t, engine{t, s.Run, s.Counters})
+		test(t, engine{t, s.Run, s.Counters, s.Apply})
 	})
 }
 
@@ -124,6 +125,7 @@ func TestBothEnginesMeter(t *testing.T) {
 		"leaky bucket":      {oneRule("rate: 8kbit, burst: 3000, algorithm: leaky-bucket"), bucket},
 		"no early packet":   {oneRule("rate: 1pps, burst: 1"), []step{{0, small, "G"}, {900 * milli, small, "Y"}, {1100 * milli, small, "G"}, {1900 * milli, small, "Y"}}},
 		"bits are no bytes": {oneRule("rate: 1mbit, burst: 80kbit"), []step{{0, kilo, "GGGGGGGGGGYYYYYYYYYY"}}},
+		"jumbo frames":      {oneRule("rate: 8kbit, burst: 18028"), []step{{0, wire{length: 9014}, "GGY"}, {0, small, "Y"}}},
 		"overhead":          {oneRule("rate: 8kbit, burst: 150, overhead: -14"), []step{{0, small, "GGGY"}}},
 		"least cost":        {oneRule("rate: 8kbit, burst: 2, overhead: -128"), []step{{0, small, "GGY"}}},
 		"fresh RFC 2697":    {oneRule("rate: 1mbit, burst: 2048, excess-burst: 4096"), fresh},
@@ -208,6 +210,7 @@ func TestBothEnginesDrainTheLargestBurst(t *testing.T) {
 }
 
 func TestBothEnginesLoseNoRefill(t *testing.T) {
+	t.Parallel()
 	gap := time.Microsecond
 	if testing.Short() {
 		gap *= 200
@@ -306,4 +309,34 @@ func TestBothEnginesFindMalformedFrames(t *testing.T) {
 			expectEqual(t, name, e.verdict(0, c.malformed, len(c.malformed)), policy.Verdict{Rule: -1, Malformed: true, Dropped: true})
 		}
 	})
+}
+
+// The model has room for every flow, so only the program can overflow.
+func TestAgreedLimitsHoldWhenATableIsFull(t *testing.T) {
+	s := newSimulator(t, policyOf(t, `
+rules:
+  - {name: flooded, match: {dport: 1}, per: src, max-flows: 1024, rate: 1/hour, burst: 3}
+  - {name: calm, per: src, rate: 1/hour, burst: 3}`), 0)
+	e := engine{t, s.Run, s.Counters, s.Apply}
+	from := func(i int, dport uint16) []byte {
+		return wire{src: netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)}), dport: dport}.bytes()
+	}
+	const sources = 10_000
+	heavy, spoofed, calm := 0, 0, 0
+	for i := range sources {
+		heavy += e.passes(time.Duration(i), from(0, 1), 1)
+		spoofed += e.passes(time.Duration(i), from(1+i, 1), 1)
+	}
+	for i := range 100 {
+		calm += e.passes(sources, from(i, 2), 4)
+	}
+	rules := e.totals().Rules
+	housed := sources - int(rules[0].Overflow.Packets)
+	if housed < 1024 || housed > 4*1024 {
+		t.Errorf("%d flows found room, with max-flows 1024", housed)
+	}
+	expectEqual(t, "passed from the heavy sender", heavy, 3)
+	expectEqual(t, "passed from the others, of which those without room share a burst", spoofed, housed+3)
+	expectEqual(t, "passed from 100 sources of the second rule", calm, 300)
+	expectEqual(t, "its overflow", rules[1].Overflow, policy.Counter{})
 }

@@ -46,6 +46,7 @@ type event struct {
 // duels plays a number of seeds, or fewer under -short, and returns what they reached.
 func duels(t *testing.T, seeds, short int, build func(d *dice, p *policy.Policy, seed int), play func(*duel)) tally {
 	needKernel(t)
+	t.Parallel()
 	if testing.Short() {
 		seeds = short
 	}
@@ -169,14 +170,14 @@ func (r tally) expectEach(t *testing.T, least int, what string) {
 	}
 }
 
-func (r tally) expectEveryOutcome(t *testing.T) {
+func (r tally) expectEveryOutcome(t *testing.T, least int) {
 	t.Helper()
-	r.expectEach(t, 1000, "outcome")
+	r.expectEach(t, least, "outcome")
 	for meter, worst := range map[policy.Meter]policy.Outcome{
 		policy.TwoColor: policy.Exceed, policy.Fixed: policy.Exceed, policy.Sliding: policy.Exceed,
 		policy.RFC2697: policy.Violate, policy.RFC2698: policy.Violate, policy.RFC4115: policy.Violate,
 	} {
-		r.expect(t, 1000, event{what: "outcome", meter: meter, outcome: worst})
+		r.expect(t, least, event{what: "outcome", meter: meter, outcome: worst})
 	}
 }
 
@@ -194,7 +195,7 @@ func TestAgreeOnPoliciesWithEverything(t *testing.T) {
 	}, func(d *duel) { d.flood(12_000, 12, 20) })
 
 	reached.expect(t, 600_000, event{what: "packet"})
-	reached.expectEveryOutcome(t)
+	reached.expectEveryOutcome(t, 1000)
 	for _, mark := range everyMark {
 		reached.expect(t, 50, event{what: "changed by", mark: mark})
 	}
@@ -226,7 +227,7 @@ func TestAgreeOnOneFeatureAlone(t *testing.T) {
 			d.setMeter(r, everyMeter[seed%len(everyMeter)])
 			features[feature](d, p, r)
 		})
-	}, func(d *duel) { d.flood(3000, 12, 50) }).expectEveryOutcome(t)
+	}, func(d *duel) { d.flood(3000, 12, 50) }).expectEveryOutcome(t, 1000)
 }
 
 func TestAgreeOnOneMatchKeyAlone(t *testing.T) {
@@ -284,6 +285,9 @@ func TestAgreeOnTheNanosecond(t *testing.T) {
 	}).expectEach(t, 20, "first fit")
 }
 
+// recovery is long enough for any shallow bucket to fill.
+const recovery = uint64(6 * 7 * 24 * time.Hour)
+
 type arrival struct {
 	now   uint64
 	frame []byte
@@ -292,7 +296,6 @@ type arrival struct {
 // chaseBoundaries lets every bucket fill, then sends each packet at, just before
 // or just after the time at which its outcome would change.
 func (d *duel) chaseBoundaries() {
-	const recovery = uint64(6 * 7 * 24 * time.Hour)
 	d.now += recovery + d.Uint64N(recovery)
 	var history []arrival
 	send := func(now uint64, frame []byte) policy.Outcome {

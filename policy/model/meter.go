@@ -24,6 +24,8 @@ type meter interface {
 	charge(cost uint64, judged policy.Outcome)
 	// isFresh reports whether a new meter would do just as well.
 	isFresh() bool
+	// inherit takes over from a meter of the same kind, which had other limits.
+	inherit(old meter)
 }
 
 // meterMaker returns a function that makes the rule's meter for a new flow.

@@ -1,0 +1,120 @@
+package loader_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// retune gives a rule other rates and bursts of the same kinds.
+func (d *dice) retune(r *policy.Rule) {
+	for _, rate := range []*policy.Rate{&r.Rate, &r.PeakRate, &r.ExcessRate, &r.Guarantee} {
+		if *rate != (policy.Rate{}) && !d.oneIn(3) {
+			tuned := *d
+			if r.Window != 0 {
+				tuned.tempo = float64(r.Window) / 3
+			}
+			*rate = tuned.rate(rate.Unit)
+		}
+	}
+	for _, burst := range []*policy.Burst{&r.Burst, &r.PeakBurst, &r.ExcessBurst} {
+		if *burst != (policy.Burst{}) && d.oneIn(2) {
+			*burst = d.burst(r.Rate.Unit)
+		}
+	}
+	if r.Guarantee != (policy.Rate{}) && d.oneIn(2) {
+		r.GuaranteeBurst = d.burst(r.Guarantee.Unit)
+	}
+}
+
+// edit retunes most rules and groups. With reshape it also does what takes a new program.
+func (d *duel) edit(reshape bool) {
+	next := &policy.Policy{Groups: slices.Clone(d.policy.Groups), Rules: slices.Clone(d.policy.Rules), PassMalformed: d.policy.PassMalformed}
+	for _, list := range [][]policy.Rule{next.Groups, next.Rules} {
+		for i, was := range list {
+			for changed := d.oneIn(4); !changed; changed = next.Validate() == nil {
+				list[i] = was
+				d.retune(&list[i])
+			}
+		}
+	}
+	if reshape {
+		d.Shuffle(len(next.Rules), func(i, j int) { next.Rules[i], next.Rules[j] = next.Rules[j], next.Rules[i] })
+		was := next.Rules[0]
+		// Under its old name it keeps its counters, and under a new one nothing.
+		next.Rules[0] = d.valid(next.Groups, anyOf(d.dice, was.Name, fmt.Sprint("new", d.sent)), func(r *policy.Rule) {
+			r.Match = was.Match
+			d.setLimits(r, everyMeter[(slices.Index(everyMeter, was.Meter())+1)%len(everyMeter)], next.Groups)
+		})
+	}
+	d.policy = next
+	must(d.t, d.kernel.Apply(d.now, next))
+	must(d.t, d.model.Apply(d.now, next))
+}
+
+func TestAgreeAcrossEdits(t *testing.T) {
+	const rules = 6
+	duels(t, 12, 2, func(d *dice, p *policy.Policy, seed int) {
+		d.shallow = true
+		d.addGroups(p, seed%2*3)
+		for i := range uint32(rules) {
+			d.addRule(p, func(r *policy.Rule) {
+				r.Match.DstPort = []policy.Range{{First: i, Last: i}}
+				d.setLimits(r, everyMeter[i], p.Groups)
+			})
+		}
+	}, func(d *duel) {
+		var flows [][]byte
+		for i := range 3 * rules {
+			flows = append(flows, wire{src: d.address(anyOf(d.dice, policy.IPv4, policy.IPv6)), dport: uint16(i % rules),
+				tos: anyOf[uint8](d.dice, 0, 0, 12<<2), length: 60 + d.IntN(typicalLength)}.bytes())
+		}
+		// A bucket that meets no packet between two edits may count as full, so each
+		// flow sends in every round, and a group, which a packet may never reach, refills.
+		round := func() {
+			for _, i := range d.Perm(len(flows)) {
+				d.now += uint64(d.tempo*d.spread(0.001, 1)) * d.Uint64N(2)
+				for range 1 + d.IntN(4) {
+					d.send(flows[i], len(flows[i]))
+				}
+			}
+		}
+		for edit := range 16 {
+			if len(d.policy.Groups) > 0 {
+				d.now += recovery
+			}
+			round()
+			d.edit(edit == 8)
+			round()
+			round()
+		}
+	}).expectEveryOutcome(t, 100)
+}
+
+func TestBothEnginesApplyEditsToLiveFlows(t *testing.T) {
+	rule := func(keys string) *policy.Policy { return policyOf(t, oneRule("per: src, "+keys)) }
+	onBothEngines(t, oneRule("per: src, rate: 1/hour, burst: 3"), func(t *testing.T, e engine) {
+		expectEqual(t, "at first", e.colors(0, wire{}, 4), "GGGY")
+		must(t, e.apply(uint64(time.Second), rule("rate: 1000pps, burst: 3")))
+		expectEqual(t, "as the rate is raised", e.colors(time.Second, wire{}, 1), "Y")
+		expectEqual(t, "2 ms later", e.colors(time.Second+2*milli, wire{}, 3), "GGY")
+		must(t, e.apply(uint64(time.Second+3*milli), rule("rate: 1/hour, burst: 100")))
+		expectEqual(t, "after it is lowered", e.colors(time.Minute, wire{}, 2), "GY")
+	})
+}
+
+func TestBothEnginesMintNothingInEdits(t *testing.T) {
+	onBothEngines(t, oneRule("rate: 100pps, burst: 100"), func(t *testing.T, e engine) {
+		passed := 0
+		for at := time.Duration(0); at <= 2*time.Second; at += milli {
+			if edit := at / (100 * milli); at%(100*milli) == 0 {
+				must(t, e.apply(uint64(at), policyOf(t, oneRule(fmt.Sprintf("rate: %dpps, burst: 100", 97+edit%2*6)))))
+			}
+			passed += e.passes(at, wire{}.bytes(), 2)
+		}
+		expectEqual(t, "passed in a second at 97pps and one at 103pps", passed, 100+97+103)
+	})
+}
