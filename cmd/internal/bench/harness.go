@@ -1,0 +1,133 @@
+package main
+
+//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel bpf ../../../bpf/bench.c -- -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/bits"
+	"net/netip"
+	"runtime"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/cmd/internal/testbed"
+)
+
+// traffic is what the harness feeds a program: 64-byte UDP frames to port 9000.
+type traffic struct {
+	// sources defaults to 1, and is a power of two if zipf is set.
+	sources uint32
+	zipf    bool
+	ipv6    bool
+	// cpus defaults to 1.
+	cpus int
+}
+
+// source is the address that the harness gives its nth source.
+func source(n uint32) netip.Addr {
+	n = (n + 1) * 0x9e3779b1
+	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, (n^n>>15)*0x2c1b3c6d)))
+}
+
+// harness times programs through BPF_PROG_TEST_RUN.
+type harness struct{ bpfObjects }
+
+func newHarness() (*harness, error) {
+	h := &harness{}
+	if err := loadBpfObjects(&h.bpfObjects, nil); err != nil {
+		return nil, fmt.Errorf("load the harness: %w", err)
+	}
+	for n := range h.LpmPrefixes.MaxEntries() {
+		address := source(n).As4()
+		if err := h.LpmPrefixes.Put(bpfPrefix{Bits: 32, Address: binary.NativeEndian.Uint32(address[:])}, n); err != nil {
+			return nil, errors.Join(err, h.Close())
+		}
+	}
+	return h, nil
+}
+
+// limitLRU gives the LRU program a rate and the policer's default burst.
+func (h *harness) limitLRU(perSecond uint64) error {
+	packet := uint64(time.Second) / perSecond
+	return errors.Join(h.PacketTime.Set(packet), h.BurstTime.Set(max(5*packet, uint64(250*time.Millisecond))))
+}
+
+// time returns the nanoseconds that a packet takes on one CPU, the harness included.
+func (h *harness) time(program *ebpf.Program, t traffic, packets uint32) (float64, error) {
+	sources, octaves := cmp.Or(t.sources, 1), uint32(0)
+	if t.zipf {
+		octaves = uint32(bits.TrailingZeros32(sources))
+	}
+	if err := errors.Join(h.Sources.Set(sources), h.Octaves.Set(octaves), h.UnderTest.Put(uint32(0), program)); err != nil {
+		return 0, err
+	}
+	frame := testbed.UDP{Src: testbed.PeerIPv4}.Frame()
+	if t.ipv6 {
+		frame = testbed.UDP{Src: testbed.PeerIPv6}.Frame()
+	}
+
+	took := make([]time.Duration, cmp.Or(t.cpus, 1))
+	var runs errgroup.Group
+	for cpu := range took {
+		runs.Go(func() (err error) {
+			took[cpu], err = h.runOn(cpu, frame, packets)
+			return err
+		})
+	}
+	err := runs.Wait()
+	var sum time.Duration
+	for _, d := range took {
+		sum += d
+	}
+	return float64(sum) / float64(len(took)) / float64(packets), err
+}
+
+// runOn uses up the calling goroutine's thread. It counts that thread's CPU
+// time, which leaves out the kernel's waits before and after the run.
+func (h *harness) runOn(nth int, frame []byte, packets uint32) (time.Duration, error) {
+	runtime.LockOSThread()
+	// A signal would start the run again.
+	var all unix.Sigset_t
+	for i := range all.Val {
+		all.Val[i]--
+	}
+	if err := errors.Join(pin(nth), unix.PthreadSigmask(unix.SIG_BLOCK, &all, nil)); err != nil {
+		return 0, err
+	}
+	start := threadTime()
+	action, err := h.Harness.Run(&ebpf.RunOptions{Data: frame, Repeat: packets})
+	if err == nil && action == 0 {
+		err = errors.New("the program under test aborted")
+	}
+	return threadTime() - start, err
+}
+
+func threadTime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now) // fails only for an unknown clock
+	return time.Duration(now.Nano())
+}
+
+// pin holds the calling thread to the nth of the process's CPUs.
+func pin(nth int) error {
+	var allowed, one unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return err
+	}
+	for cpu, seen := 0, 0; seen < allowed.Count(); cpu++ {
+		if !allowed.IsSet(cpu) {
+			continue
+		}
+		if seen++; seen > nth {
+			one.Set(cpu)
+			return unix.SchedSetaffinity(0, &one)
+		}
+	}
+	return fmt.Errorf("this needs %d CPUs", nth+1)
+}

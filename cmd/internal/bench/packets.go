@@ -1,0 +1,172 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/cilium/ebpf"
+)
+
+// yardstick is what a workload's target is a multiple of.
+type yardstick string
+
+const (
+	doNothing yardstick = "nothing"
+	clockOnly yardstick = "clock-only"
+	lruHash   yardstick = "LRU hash"
+	lpmTrie   yardstick = "LPM lookup"
+	singleOne yardstick = "one rule"
+)
+
+// workload is a policy and traffic to time through BPF_PROG_TEST_RUN.
+type workload struct {
+	name    string
+	policy  string
+	traffic traffic
+	fate    fate
+	against yardstick
+	// atMost is the target, or 0 for none.
+	atMost float64
+	// lruRate adds the LRU program, at so many packets a second for each source.
+	lruRate uint64
+	// single is the policy of the "one rule" yardstick.
+	single string
+}
+
+func workloads() []workload {
+	const (
+		perSource = "per: src, " + ample
+		perFlow   = "per: flow, " + ample
+		large     = ", max-flows: 1048576"
+	)
+	flood := func(name string, t traffic, rate uint64, f fate, atMost float64) workload {
+		return workload{
+			name: name, policy: oneRule(fmt.Sprintf("per: src, rate: %dpps", rate) + large), traffic: t,
+			fate: f, against: lruHash, atMost: atMost, lruRate: rate,
+		}
+	}
+	plain := func(name, settings string, t traffic, f fate, atMost float64) workload {
+		return workload{name: name, policy: oneRule(settings), traffic: t, fate: f, against: clockOnly, atMost: atMost}
+	}
+	meter := func(name, settings string) workload {
+		return plain(name, "per: src, rate: 100gbit"+settings, traffic{}, conforms, 0)
+	}
+	hosts := hostRules(100_000, ample)
+	return []workload{
+		{name: "one IPv4 source, conforming", policy: oneRule(perSource), fate: conforms, against: clockOnly, atMost: 1.4, lruRate: 200e6},
+		{name: "one IPv4 source, refused", policy: oneRule("per: src, rate: 1000pps"), fate: refused, against: clockOnly, atMost: 1.4, lruRate: 1000},
+		plain("one IPv6 source, conforming", perSource, traffic{ipv6: true}, conforms, 0),
+		plain("one IPv4 5-tuple, conforming", perFlow, traffic{}, conforms, 0),
+		plain("one IPv6 5-tuple, conforming", perFlow, traffic{ipv6: true}, conforms, 1.6),
+		plain("one IPv6 5-tuple, refused", "per: flow, rate: 1000pps", traffic{ipv6: true}, refused, 1.6),
+		plain("one source on two CPUs, refused", "per: src, rate: 1000pps", traffic{cpus: 2}, refused, 1.5),
+		plain("one source on two CPUs, conforming", perSource, traffic{cpus: 2}, conforms, 0),
+
+		flood("100,000 sources at 1000pps", traffic{sources: 100_000}, 1000, conforms, 0),
+		flood("1,000,000 sources at 1000pps", traffic{sources: 1_000_000}, 1000, conforms, 0),
+		flood("16,777,216 sources at 1000pps", traffic{sources: 1 << 24}, 1000, conforms, 0.2),
+		flood("16,777,216 sources at 1000pps, two CPUs", traffic{sources: 1 << 24, cpus: 2}, 1000, conforms, 0),
+		flood("1,048,576 Zipf sources at 1000pps", traffic{sources: 1 << 20, zipf: true}, 1000, matches, 0),
+		flood("1,000,000 live flows at 1pps", traffic{sources: 1_000_000}, 1, staysIn, 1),
+		plain("16,777,216 IPv6 5-tuples at 1000pps", "per: flow, rate: 1000pps"+large, traffic{sources: 1 << 24, ipv6: true}, conforms, 0),
+
+		{name: "1,000 mixed rules, the last matching", policy: mixedRules(1000, perSource), fate: conforms, against: singleOne, single: oneRule(perSource), atMost: 1.3},
+		{name: "100,000 host rules, the last matching", policy: hosts, fate: conforms, against: singleOne, single: hostRules(1, ample), atMost: 1.3},
+		{name: "100,000 host rules, all matching", policy: hosts, traffic: traffic{sources: 100_000}, fate: matches, against: lpmTrie, atMost: 2},
+
+		plain("one bucket for the rule", ample, traffic{}, conforms, 0),
+		plain("token bucket at an awkward rate", "per: src, rate: 123456789012bit", traffic{}, conforms, 0),
+		meter("leaky bucket", ", algorithm: leaky-bucket"),
+		meter("RFC 2697", ", excess-burst: 1mb"),
+		meter("RFC 2698", ", peak-rate: 200gbit"),
+		meter("RFC 4115", ", excess-rate: 100gbit"),
+		meter("fixed window", ", algorithm: fixed-window, window: 10ms"),
+		meter("sliding window", ", algorithm: sliding-window, window: 10ms"),
+		meter("token bucket and a DSCP mark", ", conform: dscp af11"),
+		{name: "a rule under three groups", policy: threeGroups + oneRule(perSource+", parent: subnet"), fate: conforms, against: clockOnly},
+	}
+}
+
+// contender is a program in a workload.
+type contender struct {
+	name    yardstick
+	program *ebpf.Program
+}
+
+func (b *bench) timePackets() error {
+	h, err := newHarness()
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	for _, w := range workloads() {
+		if !b.wants(w.name) {
+			continue
+		}
+		if err := b.timeWorkload(h, &w); err != nil {
+			return fmt.Errorf("%s: %w", w.name, err)
+		}
+	}
+	return nil
+}
+
+func (b *bench) timeWorkload(h *harness, w *workload) error {
+	subject, err := newPoliced(w.policy)
+	if err != nil {
+		return err
+	}
+	defer subject.close()
+	field := []contender{{doNothing, h.Nothing}, {clockOnly, h.ClockOnly}}
+	if w.lruRate > 0 {
+		field = append(field, contender{lruHash, h.Lru})
+		if err := h.limitLRU(w.lruRate); err != nil {
+			return err
+		}
+	}
+	if w.against == lpmTrie {
+		field = append(field, contender{lpmTrie, h.Lpm})
+	}
+	if w.against == singleOne {
+		single, err := newPoliced(w.single)
+		if err != nil {
+			return err
+		}
+		defer single.close()
+		field = append(field, contender{singleOne, single.program})
+	}
+	field = append(field, contender{thePolicer, subject.program})
+
+	// The first round fills tables and caches, and is not counted.
+	const packets = 500_000
+	warmUp := uint32(packets)
+	if w.traffic.sources >= 1_000_000 {
+		warmUp = 3_000_000
+	}
+	times := map[string]samples{}
+	var sent uint64
+	for round := range b.rounds + 1 {
+		count := uint32(packets)
+		switch {
+		case round == 0:
+			count = warmUp
+		case w.lruRate == 1:
+			// Enough that no flow's bucket refills while the others run.
+			count = 2_000_000
+		}
+		for _, c := range field {
+			took, err := h.time(c.program, w.traffic, count)
+			if err != nil {
+				return err
+			}
+			if round > 0 {
+				times[string(c.name)] = append(times[string(c.name)], took)
+			}
+		}
+		sent += uint64(count) * uint64(cmp.Or(w.traffic.cpus, 1))
+	}
+	if err := subject.check(w.fate, sent); err != nil {
+		return err
+	}
+	b.add(comparison("XDP", w.name, "ns", times, string(w.against), w.atMost))
+	return nil
+}
