@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,11 +40,12 @@ in time, even if the connection to this machine has dropped.`,
 			if err != nil {
 				return err
 			}
+			room := roomChange(args[0], options.MaxFlows)
 			change, err := applyGuarded(args[0], p, options)
 			if err != nil {
 				return err
 			}
-			return reportApply(cmd, change, options)
+			return reportApply(cmd, change, options, room)
 		},
 	}
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "print what would change, and change nothing")
@@ -65,12 +67,28 @@ func applyGuarded(device string, p *policy.Policy, o loader.Options) (*loader.Ch
 	return loader.Apply(device, p, o)
 }
 
-func reportApply(cmd *cobra.Command, c *loader.Change, o loader.Options) error {
+// roomChange describes a new --max-flows, which is no part of the policies that are compared.
+func roomChange(device string, wanted uint32) []string {
+	if wanted == 0 {
+		return nil
+	}
+	p, err := loader.Open(device)
+	if err != nil {
+		return nil // either there is no earlier value, or applying fails too and says why
+	}
+	defer p.Close()
+	if p.Device.MaxFlows == wanted {
+		return nil
+	}
+	return []string{fmt.Sprintf("~ --max-flows: %d -> %d", p.Device.MaxFlows, wanted)}
+}
+
+func reportApply(cmd *cobra.Command, c *loader.Change, o loader.Options, lines []string) error {
 	if !o.DryRun {
 		announceAttach(cmd, c)
 	}
 	warn(cmd, review.Warnings(c.After, linkOf(c.Device)))
-	lines := review.Diff(c.Before, c.After)
+	lines = append(lines, review.Diff(c.Before, c.After)...)
 	if len(lines) == 0 {
 		lines = []string{"no changes"}
 	}

@@ -54,10 +54,14 @@ func completeDeviceThen(second cobra.CompletionFunc) cobra.CompletionFunc {
 	}
 }
 
-// completeRules offers the rules and groups of the device in the first argument.
-func completeRules(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+// completeNames offers the rules and groups of the device in the first argument.
+func completeNames(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	p := policyOn(args)
 	return startingWith(typed, append(namesOf(p.Rules), namesOf(p.Groups)...))
+}
+
+func completeRules(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	return startingWith(typed, namesOf(policyOn(args).Rules))
 }
 
 func completeGroups(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {

@@ -17,7 +17,7 @@ func newDeleteCommand() *cobra.Command {
 theirs. The policer stays attached, also after its last rule has gone.`,
 		Example:           "  policer delete eth0 dns",
 		Args:              operands("DEV", "NAME"),
-		ValidArgsFunction: completeDeviceThen(completeRules),
+		ValidArgsFunction: completeDeviceThen(completeNames),
 		RunE: func(_ *cobra.Command, args []string) error {
 			_, err := loader.Update(args[0], loader.Options{}, func(p *policy.Policy) error { return remove(p, args[0], args[1]) })
 			return err

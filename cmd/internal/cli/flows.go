@@ -53,7 +53,7 @@ exact up to 512; above that they are estimates, marked with ~.`,
 	cmd.Flags().StringVar(&rule, "rule", "", "list only the rule or group `NAME`")
 	cmd.Flags().IntVar(&limit, "limit", 0, fmt.Sprintf("list at most `N` flows, or all with 0 (default %d in a table on a terminal, else all)", flowsOnATerminal))
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON list")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("rule", completeRules))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("rule", completeNames))
 	return cmd
 }
 

@@ -30,7 +30,9 @@ func addRuleFlags(cmd *cobra.Command, wanted func(policy.Key) bool) ruleFlags {
 		if flag := cmd.Flags().VarPF(f, k.Name, "", k.Help); f.isSwitch() {
 			flag.NoOptDefVal = "true"
 		}
-		if k.Words != nil {
+		if k.Name == "parent" {
+			cobra.CheckErr(cmd.RegisterFlagCompletionFunc(k.Name, completeGroups))
+		} else {
 			completeFlag(cmd, k.Name, k.Words...)
 		}
 	}

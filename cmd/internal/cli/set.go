@@ -50,7 +50,7 @@ flows on their next packet. A LIST is one value or several with commas between.`
   policer set eth0 total --group --rate 50kpps
   policer set eth0 dns --parent total`,
 		Args:              operands("DEV", "NAME"),
-		ValidArgsFunction: completeDeviceThen(completeRules),
+		ValidArgsFunction: completeDeviceThen(completeNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			edit.name = args[1]
 			if err := edit.check(); err != nil {
@@ -76,7 +76,6 @@ func (e *ruleEdit) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&e.before, "before", "", "put the rule before the rule `OTHER`")
 	completeFlag(cmd, "unset", e.flags.names()...)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("before", completeRules))
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("parent", completeGroups))
 }
 
 // check finds the mistakes that need no look at the device.

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
 )
 
 func newShowCommand() *cobra.Command {
@@ -25,6 +26,9 @@ unchanged. Comments give the size of each burst that is a default or a time.`,
 			defer p.Close()
 			if p.Device.Unconfirmed {
 				remindToConfirm(cmd, p.Device.Name, p.Device.ConfirmIn.Round(time.Second))
+			}
+			if room := p.Device.MaxFlows; room != policy.DefaultMaxFlows {
+				remark(cmd, "note: %s has --max-flows %d, which the file does not hold", p.Device.Name, room)
 			}
 			_, err = p.Policy.WriteTo(cmd.OutOrStdout())
 			return err

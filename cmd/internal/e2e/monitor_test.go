@@ -43,6 +43,27 @@ func TestStatusReadsAtAGlance(t *testing.T) {
 	h.policer("status b7").exits(1).remarks("b7")
 }
 
+func TestRemarksOnWhatThePolicyTextLeavesOut(t *testing.T) {
+	h := watchedHost(t)
+	saved := file(t, h.ok("show b0").output())
+	wantPhrases(t, h.ok("apply b0 --max-flows 1000 "+saved).output(), "~ --max-flows: 65536 -> 1000")
+	wantPhrases(t, h.ok("apply b0 --max-flows 1000 "+saved).output(), "no changes")
+	h.ok("show b0").remarks("--max-flows 1000")
+	h.ok("set b0 wbe --rate 2/hour").remarks("wbe is a new rule with no match")
+}
+
+func TestCompletionOffersTheDevicesNames(t *testing.T) {
+	h := watchedHost(t)
+	h.ok("set b0 whole --group --rate 1gbit")
+	for typed, want := range map[string]string{
+		"show b": "b0", "delete b0 w": "web whole", "set b0 x --before w": "web", "set b0 x --parent w": "whole", "flows b0 --rule i": "idle",
+	} {
+		if got := squeezed(h.ok("__complete " + typed).output()); got != want+" :4" {
+			t.Errorf("%s: got %q, want %q", typed, got, want)
+		}
+	}
+}
+
 func TestFlowsListsTheMostRefusedFirst(t *testing.T) {
 	h := watchedHost(t)
 	type flow struct {

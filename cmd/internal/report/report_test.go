@@ -12,11 +12,13 @@ import (
 
 func TestWords(t *testing.T) {
 	address := policy.AddressKey{Used: true}
+	perSecond := policy.Rate{Unit: policy.Packets, Num: 1, Den: 1e9}
 	flow := model.Flow{Src: netip.MustParsePrefix("2001:db8::/64"), Dst: netip.MustParsePrefix("2001:db8::1/128"), DstPort: 53, Proto: 17}
 	for _, c := range [][2]string{
 		{Count(0), "0"},
 		{Count(99_999), "99,999"},
 		{Count(100_000), "100k"},
+		{Count(999_500), "1M"},
 		{Count(999_999), "1M"},
 		{Count(math.MaxUint64), "18.4E"},
 		{Size(0), "0 B"},
@@ -31,6 +33,8 @@ func TestWords(t *testing.T) {
 		{Percent(17, 20), "85.0%"},
 		{Percent(1e6-1, 1e6), ">99.9%"},
 		{Text("a\x1b[2J\xff"), "a\ufffd[2J\ufffd"},
+		{Limit(&policy.Rule{Rate: perSecond, PeakRate: perSecond}), "1pps to 1pps"},
+		{Limit(&policy.Rule{Rate: perSecond, ExcessRate: perSecond, Per: policy.FlowKey{VLAN: true}}), "1pps + 1pps per vlan"},
 		{Key(policy.FlowKey{}, model.Flow{}), "(all)"},
 		{Key(policy.FlowKey{Src: address, VLAN: true}, model.Flow{VLAN: 7}), "(not IP) vlan 7"},
 		{

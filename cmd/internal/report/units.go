@@ -18,15 +18,21 @@ func scaled(value float64) (digits, prefix string) {
 	if value < 1 {
 		return humanize.FtoaWithDigits(value+0.005, 2), ""
 	}
-	// Round first, so that 999,999 becomes 1M.
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64)
-	rounded, prefix = humanize.ComputeSI(rounded)
-	return strconv.FormatFloat(rounded, 'g', 3, 64), prefix
+	// What rounds to 1000 moves up, so that 999,999 becomes 1M.
+	prefixes := [...]string{"", "k", "M", "G", "T", "P", "E"}
+	i := 0
+	for ; value >= 999.5 && i+1 < len(prefixes); i++ {
+		value = max(value/1000, 1)
+	}
+	return strconv.FormatFloat(value, 'g', 3, 64), prefixes[i]
 }
 
 // Count is exact below 100,000 and short above: "12,345", "1.23M".
 func Count(n uint64) string {
-	if n < 100_000 {
+	switch {
+	case n < 1000:
+		return strconv.FormatUint(n, 10)
+	case n < 100_000:
 		return humanize.Comma(int64(n))
 	}
 	return short(n)
@@ -103,10 +109,15 @@ func Setting(r *policy.Rule, key string) string {
 	return ""
 }
 
-// Limit sums up what a rule or group allows: "100pps per src".
+// Limit sums up what a rule or group allows: "100pps per src", and with a second
+// rate "10mbit to 20mbit" for a peak or "10mbit + 5mbit" for an excess.
 func Limit(r *policy.Rule) string {
 	limit := r.Rate.String()
 	switch {
+	case r.Meter() == policy.RFC2698:
+		limit += " to " + r.PeakRate.String()
+	case r.Meter() == policy.RFC4115:
+		limit += " + " + r.ExcessRate.String()
 	case limit != "":
 	case r.Action(policy.Conform).Do == policy.Drop:
 		return "block"

@@ -109,14 +109,15 @@ func rate(s speed, unit policy.Unit, style ansi.Style) string {
 	return style.Styled(report.Rate(s.in(unit), unit))
 }
 
-// use is what passes as a share of the rate. With per, each flow has that rate, and the sum has no limit.
+// use is what passes as a share of the highest rate. With per, each flow has that rate, and the sum has no limit.
 func (r *row) use() string {
 	if r.rule.Meter() == policy.Unmetered || r.rule.Per != (policy.FlowKey{}) {
 		return "-"
 	}
 	cost := r.passed
 	cost.bytes += float64(r.rule.Overhead) * cost.packets
-	percent := 100 * max(cost.in(r.rule.Rate.Unit), 0) / report.PerSecond(r.rule.Rate)
+	highest := max(report.PerSecond(r.rule.Rate)+report.PerSecond(r.rule.ExcessRate), report.PerSecond(r.rule.PeakRate))
+	percent := 100 * max(cost.in(r.rule.Rate.Unit), 0) / highest
 	if percent > 999 {
 		return ">999%"
 	}
@@ -133,7 +134,10 @@ func (b *board) tableUse(r *row) string {
 	}
 	held := b.scan.flows.Held[r.rule.Name]
 	percent := 100 * held / int(cmp.Or(r.rule.MaxFlows, b.status.MaxFlows))
-	if percent == 0 && held > 0 {
+	switch {
+	case percent >= 100:
+		return yellow.Styled("full")
+	case percent == 0 && held > 0:
 		return "<1%"
 	}
 	return fmt.Sprintf("%d%%", percent)
