@@ -46,9 +46,10 @@ bench: build
 demo: build
 	$(SUDO) ./policer demo
 
+install: SUDO := $(if $(DESTDIR),,$(SUDO))
 install: build
-	go run ./cmd/internal/packaging -version $(VERSION) -prefix $(PREFIX) -root '$(DESTDIR)'
-	install -D policer '$(DESTDIR)$(PREFIX)/bin/policer'
+	go run -exec '$(SUDO) env' ./cmd/internal/packaging -version $(VERSION) -prefix $(PREFIX) -root '$(DESTDIR)'
+	$(SUDO) install -D policer '$(DESTDIR)$(PREFIX)/bin/policer'
 
 package:
 	rm -rf build/root

@@ -1,0 +1,31 @@
+package cli
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/cmd/internal/demo"
+)
+
+func newDemoCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "demo",
+		Short: "Police a flood on a private link, and show what passes",
+		Long: `Demo makes two network namespaces joined by a veth pair, and sends across it from
+a polite source and a flooding one. It raises the rate midway, and prints what each
+source offered and what passed, second by second.
+
+It needs root and takes about six seconds. It touches none of this machine's
+devices and leaves nothing behind, however it ends.`,
+		Example: `  sudo policer demo`,
+		Args:    operands(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			return demo.Run(ctx, cmd.OutOrStdout())
+		},
+	}
+}
