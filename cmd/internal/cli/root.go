@@ -51,10 +51,13 @@ policy. A failed command changes nothing.`,
 		newShowCommand(),
 		newDetachCommand(),
 		newCheckCommand(),
+		newDemoCommand(),
 		newStatusCommand(),
 		newFlowsCommand(),
 		newTopCommand(),
 		newMetricsCommand(),
+		newReplayCommand(),
+		newSuggestCommand(),
 	)
 	return root
 }

@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/cmd/internal/capture"
+	"github.com/xdp-policer/policer/cmd/internal/outfile"
+	"github.com/xdp-policer/policer/cmd/internal/replay"
+	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/cmd/internal/review"
+	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
+)
+
+type replayOptions struct {
+	engine, write string
+	trace, asJSON bool
+	linkSpeed     uint64
+}
+
+func newReplayCommand() *cobra.Command {
+	var o replayOptions
+	cmd := &cobra.Command{
+		Use:   "replay FILE CAPTURE",
+		Short: "Try a policy on a packet capture",
+		Long: `Replay runs a pcap or pcapng capture, gzipped or not, through the policy in FILE on
+the capture's own clock. It shows what each rule would pass, mark and drop, and which
+flows lose most. It touches no device. One of FILE and CAPTURE may be "-".
+
+The kernel engine is a private copy of the real XDP program, and needs root. The
+model engine is plain Go, and gives the same verdicts while no flow table overflows.`,
+		Example: "  policer replay eth0.yaml yesterday.pcap.gz\n  policer replay eth0.yaml flood.pcap --trace --write passed.pcap",
+		Args:    operands("FILE", "CAPTURE"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case o.trace && o.asJSON:
+				return usagef("--trace and --json both print to standard output: keep one")
+			case args[0] == "-" && args[1] == "-":
+				return usagef("FILE and CAPTURE cannot both be standard input: name a file for one")
+			}
+			return o.run(cmd, args[0], args[1])
+		},
+	}
+	engines := []string{"kernel", "model"}
+	cmd.Flags().Func("engine", "`ENGINE` to run: kernel or model (default: kernel where permitted)", func(text string) error {
+		if o.engine = strings.ToLower(text); !slices.Contains(engines, o.engine) {
+			return errors.New("use kernel or model")
+		}
+		return nil
+	})
+	completeFlag(cmd, "engine", engines...)
+	cmd.Flags().BoolVar(&o.trace, "trace", false, "print only a line for each packet: number, rule, outcome, and pass or drop")
+	cmd.Flags().BoolVar(&o.asJSON, "json", false, "print the counters as a JSON object")
+	addOutputFlag(cmd, &o.write, "write", "save the packets that pass, as marked, in `OUT.pcap`")
+	cmd.Flags().Func("link-speed", "`RATE` of the link, for a policy with rates such as 20%", func(text string) error {
+		rate, err := policy.ParseRate(text)
+		if err == nil && rate.Unit != policy.Bytes {
+			err = errors.New("write a speed such as 10gbit")
+		}
+		o.linkSpeed = uint64(math.Round(8 * report.PerSecond(rate)))
+		return err
+	})
+	completeFlag(cmd, "link-speed")
+	return cmd
+}
+
+func (o *replayOptions) run(cmd *cobra.Command, policyPath, capturePath string) error {
+	p, err := readPolicy(cmd, policyPath)
+	if err != nil {
+		return err
+	}
+	if err := p.SetLinkSpeed(o.linkSpeed); err != nil {
+		return fmt.Errorf("%s: %w, or give --link-speed", policyPath, err)
+	}
+	warn(cmd, review.Warnings(p, review.Ethernet))
+	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
+	result, remarks, err := o.replay(cmd, p, out, policyPath, capturePath)
+	switch {
+	case err != nil, o.trace:
+	case o.asJSON:
+		err = result.WriteJSON(out)
+	default:
+		err = result.WriteText(out)
+	}
+	err = cmp.Or(err, out.Flush())
+	warn(cmd, remarks)
+	return err
+}
+
+func (o *replayOptions) replay(cmd *cobra.Command, p *policy.Policy, out io.Writer, policyPath, capturePath string) (*replay.Result, []string, error) {
+	r := &replay.Replay{Policy: p}
+	if o.trace {
+		r.Trace = out
+	}
+	var err error
+	if r.Engine, err = o.newEngine(cmd, p); err != nil {
+		return nil, nil, err
+	}
+	defer r.Engine.Close()
+	packets, err := openCapture(cmd, capturePath, o.trace && isTerminal(cmd.OutOrStdout()))
+	if err != nil {
+		return nil, nil, err
+	}
+	defer packets.Close()
+
+	var result *replay.Result
+	if o.write == "" {
+		result, err = r.Run(packets.Reader)
+	} else {
+		policyInfo, _ := os.Stat(policyPath) // nil for "-", and then the same as no file
+		err = writeOutput(o.write, []fs.FileInfo{packets.Info, policyInfo}, func(w io.Writer) (err error) {
+			if r.Passed, err = capture.NewWriter(w, packets.Reader); err == nil {
+				result, err = r.Run(packets.Reader)
+			}
+			return err
+		})
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return result, append(packets.Remarks(), result.Remarks()...), nil
+}
+
+func (o *replayOptions) newEngine(cmd *cobra.Command, p *policy.Policy) (replay.Engine, error) {
+	if o.engine == "model" {
+		return replay.NewModel(p)
+	}
+	kernel, err := loader.NewSimulator(p, policy.DefaultMaxFlows)
+	switch {
+	case err == nil:
+		return kernel, nil
+	case errors.As(err, new(*policy.Error)):
+		return nil, err
+	case o.engine == "kernel" || !errors.Is(err, os.ErrPermission):
+		return nil, fmt.Errorf("%w, or use --engine model", err)
+	}
+	remark(cmd, "note: using the model engine, since the kernel engine needs root")
+	return replay.NewModel(p)
+}
+
+// openCapture shows progress on a terminal, unless other lines are going there.
+func openCapture(cmd *cobra.Command, path string, terminalIsBusy bool) (*capture.File, error) {
+	if isTerminal(cmd.ErrOrStderr()) && !terminalIsBusy {
+		return capture.Open(path, cmd.ErrOrStderr())
+	}
+	return capture.Open(path, nil)
+}
+
+func addOutputFlag(cmd *cobra.Command, path *string, name, help string) {
+	cmd.Flags().Func(name, help, func(text string) error {
+		if *path = text; text == "" || text == "-" {
+			return errors.New("name a file, since standard output carries the result")
+		}
+		return nil
+	})
+}
+
+func writeOutput(path string, inputs []fs.FileInfo, write func(io.Writer) error) error {
+	err := outfile.Write(path, inputs, write)
+	if errors.Is(err, outfile.ErrOverwritesInput) {
+		return usageError{err}
+	}
+	return err
+}

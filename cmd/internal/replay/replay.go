@@ -1,0 +1,115 @@
+// Package replay runs a capture through a policy, on the capture's own clock.
+package replay
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+
+	"github.com/xdp-policer/policer/cmd/internal/capture"
+	"github.com/xdp-policer/policer/cmd/internal/heavy"
+	"github.com/xdp-policer/policer/policy"
+	"github.com/xdp-policer/policer/policy/model"
+)
+
+// trackedLosers is how many flows can lose packets before their counts become estimates.
+const trackedLosers = 1 << 15
+
+// Replay is a policy, an engine that enforces it, and where the packets go.
+type Replay struct {
+	Policy *policy.Policy
+	Engine Engine
+	// Trace, if not nil, gets a line for each packet.
+	Trace io.Writer
+	// Passed, if not nil, gets each packet that passes, as marked.
+	Passed *capture.Writer
+}
+
+// Result is what a policy made of a whole capture.
+type Result struct {
+	policy.Counters
+	policy           *policy.Policy
+	offered, dropped policy.Counter
+	first, last      uint64
+	// losers counts dropped packets.
+	losers           *heavy.Summary[loser]
+	snappedMalformed int
+}
+
+type loser struct {
+	rule int
+	flow model.Flow
+}
+
+// Run replays every packet of a capture.
+func (r *Replay) Run(packets *capture.Reader) (*Result, error) {
+	result := &Result{policy: r.Policy, losers: heavy.New[loser](trackedLosers)}
+	for p, err := range packets.Packets() {
+		if err == nil {
+			err = r.step(p, result)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	var err error
+	result.Counters, err = r.Engine.Counters()
+	return result, err
+}
+
+func (r *Replay) step(p *capture.Packet, result *Result) error {
+	verdict, err := r.Engine.Run(p.Now, p.Frame, p.Length)
+	if err != nil {
+		return fmt.Errorf("packet %d: %w", p.Number, err)
+	}
+	result.add(p, verdict)
+	if r.Trace != nil {
+		if err := r.trace(p, verdict); err != nil {
+			return err
+		}
+	}
+	if r.Passed != nil && !verdict.Dropped {
+		return r.Passed.Write(p)
+	}
+	return nil
+}
+
+func (r *Replay) trace(p *capture.Packet, v policy.Verdict) error {
+	rule, fate := "-", "pass"
+	if v.Rule >= 0 {
+		rule = r.Policy.Rules[v.Rule].Name
+	}
+	if v.Dropped {
+		fate = "drop"
+	}
+	_, err := fmt.Fprintln(r.Trace, p.Number, rule, v.Outcome, fate)
+	return err
+}
+
+func (r *Result) add(p *capture.Packet, v policy.Verdict) {
+	if r.offered.Packets == 0 {
+		r.first = p.Now
+	}
+	r.last = p.Now
+	count(&r.offered, p)
+	if v.Malformed && len(p.Frame) < p.Length {
+		r.snappedMalformed++
+	}
+	if !v.Dropped {
+		return
+	}
+	count(&r.dropped, p)
+	if v.Rule >= 0 {
+		flow, _ := model.Classify(&policy.Match{}, loserKey(&r.policy.Rules[v.Rule]), p.Frame, p.Length)
+		r.losers.Add(loser{v.Rule, flow})
+	}
+}
+
+func count(c *policy.Counter, p *capture.Packet) {
+	c.Packets++
+	c.Bytes += uint64(p.Length)
+}
+
+// loserKey says what a flow is for a rule: its own key or, if it has one bucket
+// for all, the 5-tuple, which shows who in that bucket suffers.
+func loserKey(r *policy.Rule) policy.FlowKey { return cmp.Or(r.Per, capture.FiveTuple) }

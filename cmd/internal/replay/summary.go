@@ -1,0 +1,83 @@
+package replay
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/policy"
+)
+
+const shownLosers = 10
+
+// WriteJSON writes the counters as status does for one device.
+func (r *Result) WriteJSON(w io.Writer) error {
+	c := r.Counters
+	c.Rules, c.Groups = append([]policy.RuleCounters{}, c.Rules...), append([]policy.RuleCounters{}, c.Groups...)
+	return json.NewEncoder(w).Encode(c)
+}
+
+// WriteText writes the totals, the counters of each rule, and the flows that lose most.
+func (r *Result) WriteText(w io.Writer) error {
+	var marked uint64
+	for i := range r.Rules {
+		marked += r.Rules[i].Marked.Packets
+	}
+	_, err := fmt.Fprintf(w, "%s %s, %s, in %s: %s would pass (%s marked) and %s be dropped (%s)\n\n",
+		report.Count(r.offered.Packets), english.PluralWord(int(r.offered.Packets), "packet", ""), report.Size(r.offered.Bytes),
+		r.span(),
+		report.Count(r.offered.Packets-r.dropped.Packets), report.Count(marked),
+		report.Count(r.dropped.Packets), report.Percent(r.dropped.Packets, r.offered.Packets))
+	if err != nil {
+		return err
+	}
+	if err := report.WriteCounters(w, r.policy, r.Counters); err != nil {
+		return err
+	}
+	return r.writeLosers(w)
+}
+
+func (r *Result) span() time.Duration {
+	span := time.Duration(r.last - r.first)
+	if span < time.Second {
+		return span
+	}
+	return span.Round(time.Millisecond)
+}
+
+func (r *Result) writeLosers(w io.Writer) error {
+	rows := [][]string{nil, {"RULE", "DROPPED", "FLOWS THAT LOSE MOST"}}
+	for _, e := range r.losers.Top(shownLosers) {
+		count := report.Count(e.Count)
+		if e.Doubt > 0 {
+			count += "+"
+		}
+		rule := &r.policy.Rules[e.Key.rule]
+		rows = append(rows, []string{rule.Name, count, report.Key(loserKey(rule), e.Key.flow)})
+	}
+	if len(rows) == 2 {
+		return nil
+	}
+	return report.WriteTable(w, "lrl", slices.Values(rows))
+}
+
+// Remarks say where the result may mislead.
+func (r *Result) Remarks() []string {
+	var remarks []string
+	if n := r.snappedMalformed; n > 0 {
+		remarks = append(remarks, fmt.Sprintf("%s counted as malformed had been cut by the snap length, "+
+			"and may have been sound on the wire; capture with `tcpdump -s 256` or more", english.Plural(n, "packet", "")))
+	}
+	for _, c := range slices.Concat(r.Rules, r.Groups) {
+		if n := int(c.Overflow.Packets); n > 0 {
+			remarks = append(remarks, fmt.Sprintf("%s had no room for the flows of %s; raise its max-flows",
+				c.Name, english.Plural(n, "packet", "")))
+		}
+	}
+	return remarks
+}

@@ -1,0 +1,91 @@
+package suggest
+
+import (
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/xdp-policer/policer/cmd/internal/capture"
+	"github.com/xdp-policer/policer/policy"
+)
+
+// Survey measures round rates over the whole range of a unit, since a pipe can
+// be read only once, and keeps those around the rate that it proposes.
+func Survey(packets *capture.Reader, rule *policy.Rule, unit policy.Unit) (*Curve, error) {
+	c, err := Measure(packets, rule, ladder(unit))
+	if err == nil {
+		c.narrow()
+	}
+	return c, err
+}
+
+// ladder runs from 1kbit or 1pps to the highest rate there is.
+func ladder(unit policy.Unit) (rates []Rate) {
+	suffix := map[policy.Unit]string{policy.Bytes: "kbit", policy.Packets: "pps"}[unit]
+	for decade := 1; ; decade *= 10 {
+		for _, tenths := range []int{10, 15, 20, 30, 50, 70} {
+			if tenths*decade%10 != 0 {
+				continue
+			}
+			rate, err := policy.ParseRate(strconv.Itoa(tenths*decade/10) + suffix)
+			if err != nil {
+				return rates
+			}
+			rates = append(rates, Rate{rate, rate.String()})
+		}
+	}
+}
+
+// keepsUp tells a rate that carries the traffic from one at which the burst only
+// stores what the rate cannot, and would grow with a longer capture.
+func (c *Curve) keepsUp(p point) bool {
+	if c.span() == 0 {
+		return p.refill() <= 1
+	}
+	return p.refill() <= min(1, c.span().Seconds()/10)
+}
+
+// narrow proposes the rate after the first that keeps up. It keeps a few rates
+// below, and those above for as long as they make the burst much smaller.
+func (c *Curve) narrow() {
+	const below, leastAbove, mostAbove = 5, 2, 10
+	top := len(c.points) - 1
+	chosen := top
+	if i := slices.IndexFunc(c.points, c.keepsUp); i >= 0 {
+		chosen = min(i+1, top)
+	}
+	last, furthest := min(chosen+leastAbove, top), min(chosen+mostAbove, top)
+	for 4*c.points[last].burst() > 5*c.points[furthest].burst() {
+		last++
+	}
+	first := max(chosen-below, 0)
+	c.points, c.chosen = c.points[first:last+1], []int{chosen - first}
+}
+
+// proposal is the rule with twice the burst that a point needs, in round figures.
+// It is never below the default burst, which TCP needs whatever the capture shows.
+func (c *Curve) proposal(p *point) policy.Rule {
+	r := c.rule
+	r.Rate = p.Rate.Rate
+	tokens := 2 * p.burst()
+	step := uint64(math.Pow10(max(len(strconv.FormatUint(tokens, 10))-2, 0)))
+	r.Burst = policy.Burst{Tokens: max((tokens+step-1)/step*step, policy.Burst{}.At(r.Rate)), InBytes: r.Rate.Unit == policy.Bytes}
+	return r
+}
+
+// command is the line that sets a proposal, or a comment on why none can.
+func (c *Curve) command(p *point) string {
+	r := c.proposal(p)
+	if err := (&policy.Policy{Rules: []policy.Rule{r}}).Validate(); err != nil {
+		return "# " + err.Error()
+	}
+	words := []string{"policer set DEV", r.Name}
+	for key, value := range r.Settings() {
+		if value = strings.ReplaceAll(value, ", ", ","); strings.ContainsAny(value, "! ") {
+			value = "'" + value + "'"
+		}
+		words = append(words, "--"+key, value)
+	}
+	return strings.Join(words, " ")
+}
