@@ -108,14 +108,15 @@ var machines = map[string]struct{ qemu, model, cpu, console string }{
 	"arm64": {"qemu-system-aarch64", "virt", "neoverse-n1", "ttyAMA0"},
 }
 
-// boot runs a guest to its end. Its only network is two virtio-net cards on one hub.
+// boot runs a guest to its end. Its only network is two virtio-net cards on one hub,
+// which the tests know by their addresses.
 func boot(ctx context.Context, arch, vmlinuz, initrd string) error {
 	machine := machines[arch]
 	cmd := exec.CommandContext(ctx, machine.qemu,
 		"-machine", machine.model, "-cpu", machine.cpu, "-accel", "tcg,thread=multi", "-smp", "2", "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-nic", "none",
-		"-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,romfile=",
-		"-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,romfile=",
+		"-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,mac=02:00:00:00:00:0a,romfile=",
+		"-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,mac=02:00:00:00:00:0b,romfile=",
 		"-kernel", vmlinuz, "-initrd", initrd,
 		"-append", "console="+machine.console+" quiet mitigations=off panic=-1 oops=panic")
 	var console bytes.Buffer
