@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -56,7 +57,7 @@ flows on their next packet. A LIST is one value or several with commas between.`
 			if err := edit.check(); err != nil {
 				return err
 			}
-			change, err := loader.Update(args[0], options, edit.applyTo)
+			change, err := edit.enforce(args[0], options)
 			if err != nil {
 				return err
 			}
@@ -93,6 +94,16 @@ func (e *ruleEdit) check() error {
 		}
 	}
 	return e.change(&policy.Rule{})
+}
+
+// enforce tries the quick way first, where the command may be no more than a change of limits.
+func (e *ruleEdit) enforce(device string, o loader.Options) (*loader.Change, error) {
+	if !e.reordered && !e.group && e.before == "" && o == (loader.Options{}) {
+		if change, err := loader.Retune(device, e.name, e.change); !errors.Is(err, errors.ErrUnsupported) {
+			return change, err
+		}
+	}
+	return loader.Update(device, o, e.applyTo)
 }
 
 func (e *ruleEdit) change(r *policy.Rule) error {
