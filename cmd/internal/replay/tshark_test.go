@@ -41,7 +41,9 @@ func TestCapturesMeetTheRulesThatTsharkPredicts(t *testing.T) {
 				result, err := (&Replay{Policy: p, Engine: engine, Trace: &trace}).Run(packets.Reader)
 				must(t, err)
 				if trace.String() != want || result.Malformed.Packets > 0 || want == "" {
-					t.Errorf("%d malformed; got\n%swant\n%sunder %+v", result.Malformed.Packets, &trace, want, p.Rules)
+					var rules strings.Builder
+					_, _ = p.WriteTo(&rules)
+					t.Errorf("%d malformed; got\n%swant\n%sunder\n%s", result.Malformed.Packets, &trace, want, &rules)
 				}
 			})
 		})
@@ -82,7 +84,10 @@ func matchOf(t *testing.T, f map[string]string) string {
 		}
 	}
 	add("length", f["frame.len"])
-	add("vlan", cmp.Or(f["ieee8021ad.id"], f["ieee8021ad.svid"], f["vlan.id"]))
+	// A tag further in belongs to a tunnel's inner frame.
+	if outer, _, _ := strings.Cut(f["frame.protocols"], ":mpls"); strings.Contains(outer, "vlan") || strings.Contains(outer, "ieee8021ad") {
+		add("vlan", cmp.Or(f["ieee8021ad.id"], f["ieee8021ad.svid"], f["vlan.id"]))
+	}
 	layers := slices.DeleteFunc(strings.Split(f["frame.protocols"], ":")[1:], func(layer string) bool {
 		return strings.HasPrefix(layer, "ipv6.") || slices.Contains([]string{"ethertype", "vlan", "ieee8021ad", "mpls", "pppoes", "ppp"}, layer)
 	})
