@@ -58,17 +58,12 @@ static __always_inline __u32 scatter(__u32 number)
 	return (number ^ number >> 15) * 0x2c1b3c6d;
 }
 
-SEC("xdp.frags")
-__s32 harness(struct xdp_md *frame)
+static __always_inline __s32 run_from(struct xdp_md *frame, __u32 number)
 {
-	__u64 dice = bpf_get_prandom_u32();
-	__u32 number = dice * sources >> 32;
 	struct ethhdr *ethernet = ethernet_of(frame);
 
 	if (!ethernet)
 		return XDP_ABORTED;
-	if (octaves)
-		number = (number | sources) >> (1 + ((__u8)dice * octaves >> 8));
 	if (ethernet->h_proto == bpf_htons(ETH_P_IP))
 		((struct iphdr *)(ethernet + 1))->saddr = bpf_htonl(scatter(number));
 	else
@@ -76,6 +71,24 @@ __s32 harness(struct xdp_md *frame)
 			bpf_cpu_to_be64(0x20010db8ULL << 32 | scatter(number));
 	bpf_tail_call_static(frame, &under_test, 0);
 	return XDP_ABORTED;
+}
+
+SEC("xdp.frags")
+__s32 harness(struct xdp_md *frame)
+{
+	__u64 dice = bpf_get_prandom_u32();
+	__u32 number = dice * sources >> 32;
+
+	if (octaves)
+		number = (number | sources) >> (1 + ((__u8)dice * octaves >> 8));
+	return run_from(frame, number);
+}
+
+/* Sends from each source once, counting down. */
+SEC("xdp.frags")
+__s32 sweep(struct xdp_md *frame)
+{
+	return run_from(frame, --sources);
 }
 
 SEC("xdp.frags")
@@ -94,6 +107,12 @@ SEC("xdp.frags")
 __s32 clock_only(void)
 {
 	return bpf_ktime_get_ns() ? XDP_PASS : XDP_DROP;
+}
+
+SEC("xdp.frags")
+__s32 clock_and_drop(void)
+{
+	return bpf_ktime_get_ns() ? XDP_DROP : XDP_PASS;
 }
 
 /* The usual XDP rate limiter at its fastest: IPv4 only, with no lock and no counters. */

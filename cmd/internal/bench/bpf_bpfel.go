@@ -23,19 +23,21 @@ type bpfPrefix struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	bpfMapLpmPrefixes = "lpm_prefixes"
-	bpfMapLruBuckets  = "lru_buckets"
-	bpfMapUnderTest   = "under_test"
-	bpfProgClockOnly  = "clock_only"
-	bpfProgDropAll    = "drop_all"
-	bpfProgHarness    = "harness"
-	bpfProgLpm        = "lpm"
-	bpfProgLru        = "lru"
-	bpfProgNothing    = "nothing"
-	bpfVarBurstTime   = "burst_time"
-	bpfVarOctaves     = "octaves"
-	bpfVarPacketTime  = "packet_time"
-	bpfVarSources     = "sources"
+	bpfMapLpmPrefixes   = "lpm_prefixes"
+	bpfMapLruBuckets    = "lru_buckets"
+	bpfMapUnderTest     = "under_test"
+	bpfProgClockAndDrop = "clock_and_drop"
+	bpfProgClockOnly    = "clock_only"
+	bpfProgDropAll      = "drop_all"
+	bpfProgHarness      = "harness"
+	bpfProgLpm          = "lpm"
+	bpfProgLru          = "lru"
+	bpfProgNothing      = "nothing"
+	bpfProgSweep        = "sweep"
+	bpfVarBurstTime     = "burst_time"
+	bpfVarOctaves       = "octaves"
+	bpfVarPacketTime    = "packet_time"
+	bpfVarSources       = "sources"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -80,12 +82,14 @@ type bpfSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfProgramSpecs struct {
-	ClockOnly *ebpf.ProgramSpec `ebpf:"clock_only"`
-	DropAll   *ebpf.ProgramSpec `ebpf:"drop_all"`
-	Harness   *ebpf.ProgramSpec `ebpf:"harness"`
-	Lpm       *ebpf.ProgramSpec `ebpf:"lpm"`
-	Lru       *ebpf.ProgramSpec `ebpf:"lru"`
-	Nothing   *ebpf.ProgramSpec `ebpf:"nothing"`
+	ClockAndDrop *ebpf.ProgramSpec `ebpf:"clock_and_drop"`
+	ClockOnly    *ebpf.ProgramSpec `ebpf:"clock_only"`
+	DropAll      *ebpf.ProgramSpec `ebpf:"drop_all"`
+	Harness      *ebpf.ProgramSpec `ebpf:"harness"`
+	Lpm          *ebpf.ProgramSpec `ebpf:"lpm"`
+	Lru          *ebpf.ProgramSpec `ebpf:"lru"`
+	Nothing      *ebpf.ProgramSpec `ebpf:"nothing"`
+	Sweep        *ebpf.ProgramSpec `ebpf:"sweep"`
 }
 
 // bpfMapSpecs contains maps before they are loaded into the kernel.
@@ -154,22 +158,26 @@ type bpfVariables struct {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfPrograms struct {
-	ClockOnly *ebpf.Program `ebpf:"clock_only"`
-	DropAll   *ebpf.Program `ebpf:"drop_all"`
-	Harness   *ebpf.Program `ebpf:"harness"`
-	Lpm       *ebpf.Program `ebpf:"lpm"`
-	Lru       *ebpf.Program `ebpf:"lru"`
-	Nothing   *ebpf.Program `ebpf:"nothing"`
+	ClockAndDrop *ebpf.Program `ebpf:"clock_and_drop"`
+	ClockOnly    *ebpf.Program `ebpf:"clock_only"`
+	DropAll      *ebpf.Program `ebpf:"drop_all"`
+	Harness      *ebpf.Program `ebpf:"harness"`
+	Lpm          *ebpf.Program `ebpf:"lpm"`
+	Lru          *ebpf.Program `ebpf:"lru"`
+	Nothing      *ebpf.Program `ebpf:"nothing"`
+	Sweep        *ebpf.Program `ebpf:"sweep"`
 }
 
 func (p *bpfPrograms) Close() error {
 	return _BpfClose(
+		p.ClockAndDrop,
 		p.ClockOnly,
 		p.DropAll,
 		p.Harness,
 		p.Lpm,
 		p.Lru,
 		p.Nothing,
+		p.Sweep,
 	)
 }
 

@@ -38,24 +38,52 @@ func source(n uint32) netip.Addr {
 // harness times programs through BPF_PROG_TEST_RUN.
 type harness struct{ bpfObjects }
 
-func newHarness() (*harness, error) {
-	h := &harness{}
-	if err := loadBpfObjects(&h.bpfObjects, nil); err != nil {
-		return nil, fmt.Errorf("load the harness: %w", err)
+// newHarness has an empty LRU program that limits each source to lruRate packets
+// a second, with the policer's default burst. With 0, that program gets no room.
+func newHarness(lruRate uint64) (*harness, error) {
+	spec, err := loadBpf()
+	if err != nil {
+		return nil, err
 	}
-	for n := range h.LpmPrefixes.MaxEntries() {
-		address := source(n).As4()
-		if err := h.LpmPrefixes.Put(bpfPrefix{Bits: 32, Address: binary.NativeEndian.Uint32(address[:])}, n); err != nil {
-			return nil, errors.Join(err, h.Close())
-		}
+	if lruRate == 0 {
+		spec.Maps[bpfMapLruBuckets].MaxEntries = 1
+	}
+	packet := uint64(time.Second) / max(lruRate, 1)
+	h := &harness{}
+	err = cmp.Or(
+		spec.Variables[bpfVarPacketTime].Set(packet),
+		spec.Variables[bpfVarBurstTime].Set(max(5*packet, uint64(250*time.Millisecond))),
+		spec.LoadAndAssign(&h.bpfObjects, nil))
+	if err != nil {
+		return nil, fmt.Errorf("load the harness: %w", err)
 	}
 	return h, nil
 }
 
-// limitLRU gives the LRU program a rate and the policer's default burst.
-func (h *harness) limitLRU(perSecond uint64) error {
-	packet := uint64(time.Second) / perSecond
-	return errors.Join(h.PacketTime.Set(packet), h.BurstTime.Set(max(5*packet, uint64(250*time.Millisecond))))
+func (h *harness) fillTrie() error {
+	for n := range h.LpmPrefixes.MaxEntries() {
+		address := source(n).As4()
+		if err := h.LpmPrefixes.Put(bpfPrefix{Bits: 32, Address: binary.NativeEndian.Uint32(address[:])}, n); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t traffic) frame() []byte {
+	if t.ipv6 {
+		return testbed.UDP{Src: testbed.PeerIPv6}.Frame()
+	}
+	return testbed.UDP{Src: testbed.PeerIPv4}.Frame()
+}
+
+// sweep gives a program one packet from each source.
+func (h *harness) sweep(program *ebpf.Program, t traffic) error {
+	if err := errors.Join(h.Sources.Set(t.sources), h.UnderTest.Put(uint32(0), program)); err != nil {
+		return err
+	}
+	_, err := runOn(0, h.Sweep, t.frame(), t.sources)
+	return err
 }
 
 // time returns the nanoseconds that a packet takes on one CPU, the harness included.
@@ -67,16 +95,12 @@ func (h *harness) time(program *ebpf.Program, t traffic, packets uint32) (float6
 	if err := errors.Join(h.Sources.Set(sources), h.Octaves.Set(octaves), h.UnderTest.Put(uint32(0), program)); err != nil {
 		return 0, err
 	}
-	frame := testbed.UDP{Src: testbed.PeerIPv4}.Frame()
-	if t.ipv6 {
-		frame = testbed.UDP{Src: testbed.PeerIPv6}.Frame()
-	}
-
+	frame := t.frame()
 	took := make([]time.Duration, cmp.Or(t.cpus, 1))
 	var runs errgroup.Group
 	for cpu := range took {
 		runs.Go(func() (err error) {
-			took[cpu], err = h.runOn(cpu, frame, packets)
+			took[cpu], err = runOn(cpu, h.Harness, frame, packets)
 			return err
 		})
 	}
@@ -88,24 +112,36 @@ func (h *harness) time(program *ebpf.Program, t traffic, packets uint32) (float6
 	return float64(sum) / float64(len(took)) / float64(packets), err
 }
 
-// runOn uses up the calling goroutine's thread. It counts that thread's CPU
-// time, which leaves out the kernel's waits before and after the run.
-func (h *harness) runOn(nth int, frame []byte, packets uint32) (time.Duration, error) {
-	runtime.LockOSThread()
-	// A signal would start the run again.
-	var all unix.Sigset_t
-	for i := range all.Val {
-		all.Val[i]--
-	}
-	if err := errors.Join(pin(nth), unix.PthreadSigmask(unix.SIG_BLOCK, &all, nil)); err != nil {
-		return 0, err
-	}
-	start := threadTime()
-	action, err := h.Harness.Run(&ebpf.RunOptions{Data: frame, Repeat: packets})
-	if err == nil && action == 0 {
-		err = errors.New("the program under test aborted")
-	}
-	return threadTime() - start, err
+// runOn counts its thread's CPU time, which leaves out the kernel's waits before
+// and after the run.
+func runOn(cpu int, program *ebpf.Program, frame []byte, packets uint32) (took time.Duration, err error) {
+	err = onCPU(cpu, func() error {
+		// A signal would start the run again.
+		var all, before unix.Sigset_t
+		for i := range all.Val {
+			all.Val[i]--
+		}
+		if err := unix.PthreadSigmask(unix.SIG_BLOCK, &all, &before); err != nil {
+			return err
+		}
+		start := threadTime()
+		action, err := program.Run(&ebpf.RunOptions{Data: frame, Repeat: packets})
+		took = threadTime() - start
+		if err == nil && action == 0 {
+			err = errors.New("the program under test aborted")
+		}
+		return errors.Join(err, unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil))
+	})
+	return took, err
+}
+
+func onCPU(nth int, f func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		done <- cmp.Or(pin(nth), f())
+	}()
+	return <-done
 }
 
 func threadTime() time.Duration {

@@ -1,64 +1,111 @@
-// Command bench measures the policer beside other programs, and holds it to its
-// targets. It needs root, two idle CPUs, nft and iptables, and keeps to network
+// Command bench measures the policer beside other programs, and compares it with
+// its targets. It needs root, two idle CPUs, nft and iptables, and keeps to network
 // namespaces of its own. docs/performance.md gives the method.
 package main
 
 import (
-	"encoding/json"
+	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
-	"path/filepath"
 	"regexp"
+	"runtime"
+	"slices"
 )
 
-type bench struct {
-	only    *regexp.Regexp
-	rounds  int
-	results []result
+// experiment yields one or more lines of the report.
+type experiment struct {
+	section, name string
+	run           func() ([]result, error)
+}
+
+// slowRounds is the most rounds of an experiment in which each takes seconds.
+const slowRounds = 3
+
+type options struct {
+	only                      *regexp.Regexp
+	rounds                    int
+	binary                    string
+	from, json, svg, markdown string
 }
 
 func main() {
 	log.SetFlags(0)
-	b := bench{only: regexp.MustCompile("")}
-	flag.Func("only", "measure only the work whose name matches this `expression`", func(text string) (err error) {
-		b.only, err = regexp.Compile(text)
+	o := options{only: regexp.MustCompile("")}
+	flag.Func("only", "run only the experiments whose \"section: name\" matches this `expression`", func(text string) (err error) {
+		o.only, err = regexp.Compile(text)
 		return err
 	})
-	flag.IntVar(&b.rounds, "rounds", 5, "how often to take each figure")
-	output := flag.String("json", "build/bench.json", "the `file` for the results")
+	flag.IntVar(&o.rounds, "rounds", 5, "how often to take each figure")
+	flag.StringVar(&o.binary, "binary", cmp.Or(os.Getenv("POLICER_BINARY"), "./policer"), "the `program` whose commands are timed")
+	flag.StringVar(&o.json, "json", "build/bench.json", "write the results to this `file`")
+	flag.StringVar(&o.from, "from", "", "measure nothing, and take the results from this JSON `file`")
+	flag.StringVar(&o.svg, "svg", "", "write the chart to this `file`")
+	flag.StringVar(&o.markdown, "markdown", "", "replace the tables in this Markdown `file`, or print them for -")
 	flag.Parse()
-	if b.rounds < 1 {
-		log.Fatal("bench: -rounds must be 1 or more")
-	}
-	if err := b.run(*output); err != nil {
+	if err := o.run(); err != nil {
 		log.Fatal("bench: ", err)
 	}
 }
 
-func (b *bench) run(output string) error {
-	for _, section := range []func() error{b.timePackets} {
-		if err := section(); err != nil {
-			return err
-		}
+func (o *options) run() error {
+	obtain := o.measure
+	if o.from != "" {
+		obtain = func() (*report, error) { return readReport(o.from) }
 	}
-	text, err := json.MarshalIndent(b.results, "", "  ")
-	if err != nil {
-		return err
+	r, err := obtain()
+	if err == nil && o.svg != "" {
+		err = r.writeChart(o.svg)
 	}
-	if err := os.MkdirAll(filepath.Dir(output), 0o755); err != nil {
-		return err
+	if err == nil && o.markdown != "" {
+		err = r.writeMarkdown(o.markdown)
 	}
-	return os.WriteFile(output, append(text, '\n'), 0o644)
+	return err
 }
 
-func (b *bench) wants(work string) bool { return b.only.MatchString(work) }
-
-func (b *bench) add(r result) {
-	if len(b.results) == 0 || b.results[len(b.results)-1].Section != r.Section {
-		fmt.Printf("\n"+lineFormat+"\n", r.Section, "policer (range)", "ratio (range)", "target", "others")
+func (o *options) chosen() ([]experiment, error) {
+	// Memory comes first, while the kernel has nothing of the others' left to free.
+	all := slices.Concat(memoryExperiments(o.rounds), packetExperiments(o.rounds), vethExperiments(o.rounds), commandExperiments(o.binary, o.rounds))
+	var names string
+	for _, e := range all {
+		names += "\n  " + e.section + ": " + e.name
 	}
-	b.results = append(b.results, r)
-	fmt.Println(&r)
+	all = slices.DeleteFunc(all, func(e experiment) bool { return !o.only.MatchString(e.section + ": " + e.name) })
+	switch {
+	case flag.NArg() > 0:
+		return nil, fmt.Errorf("unexpected argument %q: choose experiments with -only", flag.Arg(0))
+	case len(all) == 0:
+		return nil, fmt.Errorf("-only %q matches none of these:%s", o.only, names)
+	case o.rounds < 1:
+		return nil, errors.New("-rounds must be 1 or more")
+	case os.Geteuid() != 0:
+		return nil, errors.New("measuring needs root")
+	case runtime.NumCPU() < 2:
+		return nil, errors.New("measuring needs two CPUs")
+	}
+	return all, nil
+}
+
+// measure goes on past an experiment that fails, and saves what the others found.
+func (o *options) measure() (*report, error) {
+	experiments, err := o.chosen()
+	if err != nil {
+		return nil, err
+	}
+	r := newReport(o.rounds)
+	var failures []error
+	for _, e := range experiments {
+		results, err := e.run()
+		if err != nil {
+			failures = append(failures, fmt.Errorf("%s: %s: %w", e.section, e.name, err))
+		}
+		for _, line := range results {
+			line.Section = e.section
+			r.add(line)
+		}
+	}
+	fmt.Printf("\n%s\n", r.tally())
+	return r, errors.Join(append(failures, r.writeJSON(o.json))...)
 }

@@ -31,9 +31,11 @@ type workload struct {
 	lruRate uint64
 	// single is the policy of the "one rule" yardstick.
 	single string
+	// leadIn is how many packets each program gets right before it is timed, if not the usual few.
+	leadIn uint32
 }
 
-func workloads() []workload {
+func packetExperiments(rounds int) []experiment {
 	const (
 		perSource = "per: src, " + ample
 		perFlow   = "per: flow, " + ample
@@ -51,29 +53,43 @@ func workloads() []workload {
 	meter := func(name, settings string) workload {
 		return plain(name, "per: src, rate: 100gbit"+settings, traffic{}, conforms, 0)
 	}
+	// Buckets refill while the other programs run, so each round has to drain them again.
+	live := flood("1,000,000 live flows at 1pps", traffic{sources: 1_000_000}, 1, staysIn, 1)
+	live.leadIn = 3_000_000
 	hosts := hostRules(100_000, ample)
-	return []workload{
-		{name: "one IPv4 source, conforming", policy: oneRule(perSource), fate: conforms, against: clockOnly, atMost: 1.4, lruRate: 200e6},
-		{name: "one IPv4 source, refused", policy: oneRule("per: src, rate: 1000pps"), fate: refused, against: clockOnly, atMost: 1.4, lruRate: 1000},
+
+	var all []experiment
+	add := func(section string, workloads ...workload) {
+		for _, w := range workloads {
+			all = append(all, experiment{section, w.name, func() ([]result, error) { return w.time(rounds) }})
+		}
+	}
+	add("One flow",
+		workload{name: "one IPv4 source, conforming", policy: oneRule(perSource), fate: conforms, against: clockOnly, atMost: 1.4, lruRate: 200e6},
+		workload{name: "one IPv4 source, refused", policy: oneRule("per: src, rate: 1000pps"), fate: refused, against: clockOnly, atMost: 1.4, lruRate: 1000},
 		plain("one IPv6 source, conforming", perSource, traffic{ipv6: true}, conforms, 0),
 		plain("one IPv4 5-tuple, conforming", perFlow, traffic{}, conforms, 0),
 		plain("one IPv6 5-tuple, conforming", perFlow, traffic{ipv6: true}, conforms, 1.6),
 		plain("one IPv6 5-tuple, refused", "per: flow, rate: 1000pps", traffic{ipv6: true}, refused, 1.6),
 		plain("one source on two CPUs, refused", "per: src, rate: 1000pps", traffic{cpus: 2}, refused, 1.5),
 		plain("one source on two CPUs, conforming", perSource, traffic{cpus: 2}, conforms, 0),
-
+	)
+	add("Many flows",
+		flood("1,000 sources at 1000pps", traffic{sources: 1000}, 1000, matches, 0),
 		flood("100,000 sources at 1000pps", traffic{sources: 100_000}, 1000, conforms, 0),
 		flood("1,000,000 sources at 1000pps", traffic{sources: 1_000_000}, 1000, conforms, 0),
 		flood("16,777,216 sources at 1000pps", traffic{sources: 1 << 24}, 1000, conforms, 0.2),
 		flood("16,777,216 sources at 1000pps, two CPUs", traffic{sources: 1 << 24, cpus: 2}, 1000, conforms, 0),
 		flood("1,048,576 Zipf sources at 1000pps", traffic{sources: 1 << 20, zipf: true}, 1000, matches, 0),
-		flood("1,000,000 live flows at 1pps", traffic{sources: 1_000_000}, 1, staysIn, 1),
+		live,
 		plain("16,777,216 IPv6 5-tuples at 1000pps", "per: flow, rate: 1000pps"+large, traffic{sources: 1 << 24, ipv6: true}, conforms, 0),
-
-		{name: "1,000 mixed rules, the last matching", policy: mixedRules(1000, perSource), fate: conforms, against: singleOne, single: oneRule(perSource), atMost: 1.3},
-		{name: "100,000 host rules, the last matching", policy: hosts, fate: conforms, against: singleOne, single: hostRules(1, ample), atMost: 1.3},
-		{name: "100,000 host rules, all matching", policy: hosts, traffic: traffic{sources: 100_000}, fate: matches, against: lpmTrie, atMost: 2},
-
+	)
+	add("Many rules",
+		workload{name: "1,000 mixed rules, the last matching", policy: mixedRules(1000, perSource), fate: conforms, against: singleOne, single: oneRule(perSource), atMost: 1.3},
+		workload{name: "100,000 host rules, the last matching", policy: hosts, fate: conforms, against: singleOne, single: hostRules(1, ample), atMost: 1.3},
+		workload{name: "100,000 host rules, all matching", policy: hosts, traffic: traffic{sources: 100_000}, fate: matches, against: lpmTrie, atMost: 2},
+	)
+	add("Meters",
 		plain("one bucket for the rule", ample, traffic{}, conforms, 0),
 		plain("token bucket at an awkward rate", "per: src, rate: 123456789012bit", traffic{}, conforms, 0),
 		meter("leaky bucket", ", algorithm: leaky-bucket"),
@@ -83,8 +99,9 @@ func workloads() []workload {
 		meter("fixed window", ", algorithm: fixed-window, window: 10ms"),
 		meter("sliding window", ", algorithm: sliding-window, window: 10ms"),
 		meter("token bucket and a DSCP mark", ", conform: dscp af11"),
-		{name: "a rule under three groups", policy: threeGroups + oneRule(perSource+", parent: subnet"), fate: conforms, against: clockOnly},
-	}
+		workload{name: "a rule under three groups", policy: threeGroups + oneRule(perSource+", parent: subnet"), fate: conforms, against: clockOnly},
+	)
+	return all
 }
 
 // contender is a program in a workload.
@@ -93,80 +110,71 @@ type contender struct {
 	program *ebpf.Program
 }
 
-func (b *bench) timePackets() error {
-	h, err := newHarness()
+func (w *workload) time(rounds int) ([]result, error) {
+	h, err := newHarness(w.lruRate)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer h.Close()
-	for _, w := range workloads() {
-		if !b.wants(w.name) {
-			continue
-		}
-		if err := b.timeWorkload(h, &w); err != nil {
-			return fmt.Errorf("%s: %w", w.name, err)
-		}
-	}
-	return nil
-}
-
-func (b *bench) timeWorkload(h *harness, w *workload) error {
 	subject, err := newPoliced(w.policy)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer subject.close()
+
 	field := []contender{{doNothing, h.Nothing}, {clockOnly, h.ClockOnly}}
 	if w.lruRate > 0 {
 		field = append(field, contender{lruHash, h.Lru})
-		if err := h.limitLRU(w.lruRate); err != nil {
-			return err
-		}
 	}
 	if w.against == lpmTrie {
+		if err := h.fillTrie(); err != nil {
+			return nil, err
+		}
 		field = append(field, contender{lpmTrie, h.Lpm})
 	}
 	if w.against == singleOne {
 		single, err := newPoliced(w.single)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		defer single.close()
 		field = append(field, contender{singleOne, single.program})
 	}
-	field = append(field, contender{thePolicer, subject.program})
-
-	// The first round fills tables and caches, and is not counted.
-	const packets = 500_000
-	warmUp := uint32(packets)
-	if w.traffic.sources >= 1_000_000 {
-		warmUp = 3_000_000
+	times, err := w.race(h, append(field, contender{thePolicer, subject.program}), rounds, subject)
+	if err != nil {
+		return nil, err
 	}
+	return []result{compare(w.name, "ns", times, string(w.against), target{AtMost: w.atMost})}, nil
+}
+
+// race has the programs take turns. The policer's is the last of each round.
+func (w *workload) race(h *harness, field []contender, rounds int, subject *policed) (map[string]samples, error) {
+	const timed, usualLeadIn, enoughToFill = 500_000, 100_000, 3_000_000
 	times := map[string]samples{}
 	var sent uint64
-	for round := range b.rounds + 1 {
-		count := uint32(packets)
-		switch {
-		case round == 0:
-			count = warmUp
-		case w.lruRate == 1:
-			// Enough that no flow's bucket refills while the others run.
-			count = 2_000_000
+	for round := range rounds {
+		leadIn := cmp.Or(w.leadIn, usualLeadIn)
+		if round == 0 {
+			leadIn += min(3*w.traffic.sources, enoughToFill)
 		}
 		for _, c := range field {
-			took, err := h.time(c.program, w.traffic, count)
-			if err != nil {
-				return err
+			if c.name != doNothing && c.name != clockOnly {
+				if _, err := h.time(c.program, w.traffic, leadIn); err != nil {
+					return nil, err
+				}
 			}
-			if round > 0 {
-				times[string(c.name)] = append(times[string(c.name)], took)
+			took, err := h.time(c.program, w.traffic, timed)
+			if err != nil {
+				return nil, err
+			}
+			times[string(c.name)] = append(times[string(c.name)], took)
+		}
+		sent += uint64(leadIn+timed) * uint64(cmp.Or(w.traffic.cpus, 1))
+		if round == 0 || round == rounds-1 {
+			if err := subject.check(w.fate, sent); err != nil {
+				return nil, err
 			}
 		}
-		sent += uint64(count) * uint64(cmp.Or(w.traffic.cpus, 1))
 	}
-	if err := subject.check(w.fate, sent); err != nil {
-		return err
-	}
-	b.add(comparison("XDP", w.name, "ns", times, string(w.against), w.atMost))
-	return nil
+	return times, nil
 }

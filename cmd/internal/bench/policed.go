@@ -22,7 +22,7 @@ func newPoliced(text string) (_ *policed, err error) {
 	if p.bed, err = testbed.New(); err != nil {
 		return nil, err
 	}
-	if err = apply(p.bed.Inside, testbed.Device, text); err == nil {
+	if err = applyText(p.bed, text); err == nil {
 		p.program, err = programOn(p.bed)
 	}
 	if err != nil {
@@ -32,15 +32,27 @@ func newPoliced(text string) (_ *policed, err error) {
 	return p, nil
 }
 
-func apply(n *testbed.Namespace, device, text string) error {
-	parsed, err := policy.Parse("policy", strings.NewReader(text))
+func parse(text string) (*policy.Policy, error) {
+	return policy.Parse("policy", strings.NewReader(text))
+}
+
+func applyText(bed *testbed.Bed, text string) error {
+	parsed, err := parse(text)
 	if err != nil {
 		return err
 	}
+	return apply(bed.Inside, testbed.Device, parsed)
+}
+
+func apply(n *testbed.Namespace, device string, p *policy.Policy) error {
 	return n.Do(func() error {
-		_, err := loader.Apply(device, parsed, loader.Options{Mode: loader.Native})
+		_, err := loader.Apply(device, p, loader.Options{Mode: loader.Native})
 		return err
 	})
+}
+
+func detach(n *testbed.Namespace, device string) error {
+	return n.Do(func() error { return loader.Detach(device) })
 }
 
 func programOn(bed *testbed.Bed) (*ebpf.Program, error) {
@@ -59,6 +71,7 @@ func (p *policed) close() {
 // reading is the state of a device's policer.
 type reading struct {
 	policy.Counters
+	policy *policy.Policy
 	memory uint64
 	// flows are those that hold a bucket in any table.
 	flows uint32
@@ -78,7 +91,7 @@ func read(n *testbed.Namespace, device string) (r reading, err error) {
 		for _, t := range tables {
 			r.flows += t.Flows
 		}
-		r.memory = view.Memory
+		r.policy, r.memory = view.Policy, view.Memory
 		r.Counters, err = view.Counters()
 		return err
 	})

@@ -10,6 +10,9 @@ import (
 // ample is a rate that no CPU reaches, so that every packet is charged.
 const ample = "rate: 200mpps"
 
+// customerRate is for rules that get no traffic.
+const customerRate = "rate: 100mbit"
+
 // oneRule is the policy of "policer set DEV r --proto udp --dport 9000 ...".
 func oneRule(settings string) string {
 	return "rules:\n" + lastRule(settings)

@@ -3,7 +3,9 @@ package main
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -21,7 +23,22 @@ type figure struct {
 
 func (s samples) figure() figure {
 	sorted := slices.Sorted(slices.Values(s))
-	return figure{Median: sorted[len(s)/2], Least: sorted[0], Most: sorted[len(s)-1]}
+	return figure{Median: (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2, Least: sorted[0], Most: sorted[len(s)-1]}
+}
+
+// combine pairs the rounds of two samples.
+func combine(a, b samples, f func(a, b float64) float64) samples {
+	both := make(samples, len(a))
+	for i := range a {
+		both[i] = f(a[i], b[i])
+	}
+	return both
+}
+
+// target bounds a median. A bound of 0 is none.
+type target struct {
+	AtLeast float64 `json:"at_least,omitzero"`
+	AtMost  float64 `json:"at_most,omitzero"`
 }
 
 // result is a line of the report.
@@ -34,48 +51,45 @@ type result struct {
 	// Ratio is the policer's figure over that of Against, round by round.
 	Against string  `json:"against,omitzero"`
 	Ratio   *figure `json:"ratio,omitzero"`
-	// AtMost is the target: for the ratio, if there is one.
-	AtMost float64 `json:"at_most,omitzero"`
-	Missed bool    `json:"missed"`
+	// Target is for the ratio, if there is one.
+	Target target `json:"target,omitzero"`
+	Missed bool   `json:"missed"`
 }
 
-// comparison sets the policer against another contender, or against none if that is "".
-func comparison(section, work, unit string, all map[string]samples, against string, atMost float64) result {
-	r := result{Section: section, Work: work, Unit: unit, Figures: map[string]figure{}, Against: against, AtMost: atMost}
+// compare sets the policer against another contender, or against none if that is "".
+func compare(work, unit string, all map[string]samples, against string, t target) result {
+	r := result{Work: work, Unit: unit, Figures: map[string]figure{}, Against: against, Target: t}
 	for name, s := range all {
 		r.Figures[name] = s.figure()
 	}
 	judged := r.Figures[thePolicer]
 	if against != "" {
-		ratios := slices.Clone(all[thePolicer])
-		for i := range ratios {
-			ratios[i] /= all[against][i]
-		}
-		judged = ratios.figure()
+		// Noise can take a difference of times to zero or below, which must not pass for a good ratio.
+		const leastYardstick = 1e-3
+		judged = combine(all[thePolicer], all[against], func(a, b float64) float64 { return a / max(b, leastYardstick) }).figure()
 		r.Ratio = &judged
 	}
-	r.Missed = atMost > 0 && judged.Median > atMost
+	r.Missed = t.AtMost > 0 && judged.Median > t.AtMost || t.AtLeast > 0 && judged.Median < t.AtLeast
 	return r
 }
 
-func measure(section, work, unit string, s samples, atMost float64) result {
-	return comparison(section, work, unit, map[string]samples{thePolicer: s}, "", atMost)
+func alone(work, unit string, s samples, atMost float64) result {
+	return compare(work, unit, map[string]samples{thePolicer: s}, "", target{AtMost: atMost})
 }
 
-const lineFormat = "%-50s %-24s %-30s %-13s %s"
+// linearity sets the cost of a rule in a large policy against that in a tenth of it.
+func linearity(work, unit string, large, small samples) result {
+	const tenth, nearlyLinear = "at 10,000", 1.5
+	return compare(work, unit, map[string]samples{thePolicer: large, tenth: small}, tenth, target{AtMost: nearlyLinear})
+}
 
-func (r *result) String() string {
-	own := r.Figures[thePolicer]
-	value := number(own.Median) + " " + r.Unit
-	if own.Least != own.Most {
-		value += fmt.Sprintf(" (%s-%s)", number(own.Least), number(own.Most))
-	}
-	var ratio, target string
+var headings = [...]string{"policer (range)", "ratio (range)", "target", "others"}
+
+// cells are the texts under the headings.
+func (r *result) cells() [len(headings)]string {
+	var ratio string
 	if r.Ratio != nil {
-		ratio = fmt.Sprintf("%.2f × %s (%.2f-%.2f)", r.Ratio.Median, r.Against, r.Ratio.Least, r.Ratio.Most)
-	}
-	if r.AtMost > 0 {
-		target = fmt.Sprintf("%.3g %s", r.AtMost, map[bool]string{false: "met", true: "MISSED"}[r.Missed])
+		ratio = r.Ratio.text("× "+r.Against, func(value float64) string { return fmt.Sprintf("%.2f", value) })
 	}
 	var others []string
 	for _, name := range slices.Sorted(maps.Keys(r.Figures)) {
@@ -83,12 +97,36 @@ func (r *result) String() string {
 			others = append(others, name+" "+number(r.Figures[name].Median))
 		}
 	}
-	return strings.TrimSpace(fmt.Sprintf(lineFormat, r.Work, value, ratio, target, strings.Join(others, ", ")))
+	return [...]string{r.Figures[thePolicer].text(r.Unit, number), ratio, r.verdict(), strings.Join(others, ", ")}
 }
 
+func (f figure) text(unit string, format func(float64) string) string {
+	text := format(f.Median) + " " + unit
+	if least, most := format(f.Least), format(f.Most); least != most {
+		text += " (" + least + " to " + most + ")"
+	}
+	return text
+}
+
+func (r *result) verdict() string {
+	outcome := "met"
+	if r.Missed {
+		outcome = "MISSED"
+	}
+	switch {
+	case r.Target.AtLeast > 0:
+		return fmt.Sprintf("%g to %g: %s", r.Target.AtLeast, r.Target.AtMost, outcome)
+	case r.Target.AtMost > 0:
+		return fmt.Sprintf("≤ %.4g: %s", math.Round(r.Target.AtMost*100)/100, outcome)
+	}
+	return ""
+}
+
+// number keeps three digits, and more only before the point.
 func number(value float64) string {
-	if value >= 100 {
+	if math.Abs(value) >= 1000 {
 		return fmt.Sprintf("%.0f", value)
 	}
-	return fmt.Sprintf("%.3g", value)
+	rounded, _ := strconv.ParseFloat(fmt.Sprintf("%.3g", value), 64) // reads what fmt wrote
+	return strconv.FormatFloat(rounded, 'f', -1, 64)
 }
