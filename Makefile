@@ -41,6 +41,7 @@ lint:
 		-I/usr/include/$$(uname -m)-linux-gnu bpf/*.c
 
 bench: build
+	@mkdir -p build
 	@go run -exec "$(as_root)" ./cmd/internal/bench $(BENCHFLAGS)
 
 demo: build

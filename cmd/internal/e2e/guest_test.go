@@ -118,7 +118,7 @@ func TestRealVLANDevices(t *testing.T) {
 // The policer only observes, so tc, behind it, meters the very same packets.
 func TestTCPoliceAgrees(t *testing.T) {
 	h := newHost(t)
-	h.ok("set b0 like-tc --rate 400kbit --burst 20000 --overhead -14 --observe true")
+	h.ok("set b0 like-tc --rate 400kbit --burst 20000 --overhead -14 --observe")
 	h.run(command(t, "tc qdisc add dev b0 ingress")).exits(0)
 	h.run(command(t, "tc filter add dev b0 ingress protocol ip matchall action police rate 400kbit burst 20000 conform-exceed drop/ok")).exits(0)
 

@@ -50,13 +50,7 @@ func (b *Bed) Stream(ctx context.Context, s Stream) (sent Sent, err error) {
 	if s.For <= 0 {
 		s.For = math.MaxInt64
 	}
-	err = onBorrowedThread(func() error {
-		if err := pin(s.CPU); err != nil {
-			return err
-		}
-		return s.send(ctx, b.socket, &sent)
-	})
-	if err != nil {
+	if err := OnCPU(s.CPU, func() error { return s.send(ctx, b.socket, &sent) }); err != nil {
 		return sent, fmt.Errorf("send on %s: %w", Peer, err)
 	}
 	return sent, nil
@@ -120,7 +114,16 @@ func sendDirectly(socket int) error {
 	return unix.SetsockoptInt(socket, unix.SOL_PACKET, unix.PACKET_QDISC_BYPASS, 1)
 }
 
-// pin holds the calling thread to the nth of the CPUs that it may use.
+// OnCPU calls f on the nth of the CPUs that the process may use, counting round.
+func OnCPU(nth int, f func() error) error {
+	return onBorrowedThread(func() error {
+		if err := pin(nth); err != nil {
+			return err
+		}
+		return f()
+	})
+}
+
 func pin(nth int) error {
 	var allowed, one unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
