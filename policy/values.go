@@ -144,7 +144,7 @@ func checkName(name string) *Error {
 		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune("._-:", c)
 	}
 	if name == "" || len(name) > longestName || strings.ContainsFunc(name, foreign) {
-		return errorf("%s is not a name: use 1 to 63 letters, digits, '.', '_', '-' or ':'", quote(name))
+		return errorf("%s is not a name: use 1 to 63 ASCII letters, digits, '.', '_', '-' or ':'", quote(name))
 	}
 	return nil
 }

@@ -95,7 +95,8 @@ func (r *Reader) readHeader(input io.Reader) error {
 	case "\xa1\xb2\xc3\xd4", "\xd4\xc3\xb2\xa1", "\xa1\xb2\x3c\x4d", "\x4d\x3c\xb2\xa1":
 		return r.explain(r.startPcap())
 	}
-	return fmt.Errorf("not a pcap or pcapng capture, plain or gzipped: it begins with %+q; save one with `tcpdump -w FILE`", magic)
+	return fmt.Errorf("not a pcap or pcapng capture, plain or gzipped: it begins with %+q; save one with `tcpdump -w FILE`, "+
+		"or unpack this one, or convert it with `editcap`", magic)
 }
 
 func peekMagic(input io.Reader) (*bufio.Reader, string, error) {

@@ -3,6 +3,8 @@ package replay
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -32,8 +34,10 @@ func parse(t *testing.T, text string) *policy.Policy {
 }
 
 func newKernel(t *testing.T, p *policy.Policy) Engine {
-	bedtest.Need(t)
 	kernel, err := loader.NewSimulator(p, 0)
+	if errors.Is(err, os.ErrPermission) {
+		bedtest.Skip(t, "needs root: %v", err)
+	}
 	must(t, err)
 	t.Cleanup(func() { kernel.Close() })
 	return kernel
@@ -83,7 +87,7 @@ func TestTheWorstLoserShowsThroughASpoofedFlood(t *testing.T) {
 	onBothEngines(t, p, func(t *testing.T, engine Engine) {
 		expectInSummary(t, &Replay{Policy: p, Engine: engine}, flood(t, 80_000, 42),
 			"80,000 packets, 80 MB", "2 would pass (0 marked) and 79,998 be dropped",
-			"LOSE MOST all 39,999 src 10.0.0.0 sport 1000 dst 192.0.2.1 dport 53 proto udp all 1+ src")
+			"LOSE MOST all 39,999 src 10.0.0.0 sport 1000 dst 192.0.2.1 dport 53 proto udp - - too many other flows to count")
 	})
 }
 

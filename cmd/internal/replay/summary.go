@@ -53,6 +53,10 @@ func (r *Result) span() time.Duration {
 func (r *Result) writeLosers(w io.Writer) error {
 	rows := [][]string{nil, {"RULE", "DROPPED", "FLOWS THAT LOSE MOST"}}
 	for _, e := range r.losers.Top(shownLosers) {
+		if e.Count <= e.Doubt { // a forgotten flow may have lost as much
+			rows = append(rows, []string{"-", "-", "too many other flows to count, and none stands out"})
+			break
+		}
 		count := report.Count(e.Count)
 		if e.Doubt > 0 {
 			count += "+"

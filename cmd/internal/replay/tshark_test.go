@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
+	"github.com/xdp-policer/policer/cmd/internal/testbed/bedtest"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -22,9 +23,7 @@ func TestCapturesMeetTheRulesThatTsharkPredicts(t *testing.T) {
 	if dir == "" {
 		t.Skip("POLICER_CAPTURES names no folder of captures")
 	}
-	if _, err := exec.LookPath("tshark"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip(err)
-	}
+	bedtest.Need(t, "tshark")
 	paths, err := filepath.Glob(filepath.Join(dir, "*.pcap*"))
 	if len(paths) == 0 {
 		t.Fatalf("no captures in %s: %v", dir, err)

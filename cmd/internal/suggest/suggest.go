@@ -111,7 +111,10 @@ func Measure(packets *capture.Reader, rule *policy.Rule, rates []Rate) (*Curve, 
 		}
 		c.add(p, flow, sender, flows[flow], scratch)
 	}
-	if c.matched.Packets == 0 {
+	switch {
+	case c.read == 0:
+		return nil, errors.New("the capture holds no packets, so there is nothing to size: capture for longer, or with a wider filter")
+	case c.matched.Packets == 0:
 		return nil, errors.New("no packet in the capture matches, so there is nothing to size: check the match flags")
 	}
 	return c, nil
