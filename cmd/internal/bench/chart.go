@@ -38,7 +38,7 @@ func (r *report) writeChart(path string) error {
 		width, top+group*len(rows))
 	put(`<rect width="100%%" height="100%%" fill="#fff"/>`)
 	put(`<text x="16" y="28" font-size="16" font-weight="bold">Nanoseconds a packet, harness included</text>`)
-	put(`<text x="16" y="48" fill="#57606a">Shorter is faster. Bars are medians, and lines span the %d rounds.</text>`, r.Rounds)
+	put(`<text x="16" y="48" fill="#57606a">Shorter is faster. Bars are medians, and lines span the rounds.</text>`)
 	at := left
 	for _, s := range series {
 		put(`<rect x="%d" y="64" width="12" height="12" fill="%s"/><text x="%d" y="74">%s</text>`, at, s.colour, at+17, s.legend)

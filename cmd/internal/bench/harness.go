@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"math/bits"
 	"net/netip"
-	"runtime"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -70,6 +69,8 @@ func (h *harness) fillTrie() error {
 	return nil
 }
 
+func (t traffic) streams() uint64 { return uint64(cmp.Or(t.cpus, 1)) }
+
 func (t traffic) frame() []byte {
 	if t.ipv6 {
 		return testbed.UDP{Src: testbed.PeerIPv6}.Frame()
@@ -96,7 +97,7 @@ func (h *harness) time(program *ebpf.Program, t traffic, packets uint32) (float6
 		return 0, err
 	}
 	frame := t.frame()
-	took := make([]time.Duration, cmp.Or(t.cpus, 1))
+	took := make([]time.Duration, t.streams())
 	var runs errgroup.Group
 	for cpu := range took {
 		runs.Go(func() (err error) {
@@ -115,7 +116,7 @@ func (h *harness) time(program *ebpf.Program, t traffic, packets uint32) (float6
 // runOn counts its thread's CPU time, which leaves out the kernel's waits before
 // and after the run.
 func runOn(cpu int, program *ebpf.Program, frame []byte, packets uint32) (took time.Duration, err error) {
-	err = onCPU(cpu, func() error {
+	err = testbed.OnCPU(cpu, func() error {
 		// A signal would start the run again.
 		var all, before unix.Sigset_t
 		for i := range all.Val {
@@ -135,35 +136,8 @@ func runOn(cpu int, program *ebpf.Program, frame []byte, packets uint32) (took t
 	return took, err
 }
 
-func onCPU(nth int, f func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		done <- cmp.Or(pin(nth), f())
-	}()
-	return <-done
-}
-
 func threadTime() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now) // fails only for an unknown clock
 	return time.Duration(now.Nano())
-}
-
-// pin holds the calling thread to the nth of the process's CPUs.
-func pin(nth int) error {
-	var allowed, one unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return err
-	}
-	for cpu, seen := 0, 0; seen < allowed.Count(); cpu++ {
-		if !allowed.IsSet(cpu) {
-			continue
-		}
-		if seen++; seen > nth {
-			one.Set(cpu)
-			return unix.SchedSetaffinity(0, &one)
-		}
-	}
-	return fmt.Errorf("this needs %d CPUs", nth+1)
 }

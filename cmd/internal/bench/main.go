@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"strings"
 )
 
 // experiment yields one or more lines of the report.
@@ -20,6 +21,8 @@ type experiment struct {
 	section, name string
 	run           func() ([]result, error)
 }
+
+func (e experiment) String() string { return e.section + ": " + e.name }
 
 // slowRounds is the most rounds of an experiment in which each takes seconds.
 const slowRounds = 3
@@ -68,16 +71,16 @@ func (o *options) run() error {
 func (o *options) chosen() ([]experiment, error) {
 	// Memory comes first, while the kernel has nothing of the others' left to free.
 	all := slices.Concat(memoryExperiments(o.rounds), packetExperiments(o.rounds), vethExperiments(o.rounds), commandExperiments(o.binary, o.rounds))
-	var names string
+	var names []string
 	for _, e := range all {
-		names += "\n  " + e.section + ": " + e.name
+		names = append(names, e.String())
 	}
-	all = slices.DeleteFunc(all, func(e experiment) bool { return !o.only.MatchString(e.section + ": " + e.name) })
+	all = slices.DeleteFunc(all, func(e experiment) bool { return !o.only.MatchString(e.String()) })
 	switch {
 	case flag.NArg() > 0:
 		return nil, fmt.Errorf("unexpected argument %q: choose experiments with -only", flag.Arg(0))
 	case len(all) == 0:
-		return nil, fmt.Errorf("-only %q matches none of these:%s", o.only, names)
+		return nil, fmt.Errorf("-only %q matches none of these:\n%s", o.only, strings.Join(names, "\n"))
 	case o.rounds < 1:
 		return nil, errors.New("-rounds must be 1 or more")
 	case os.Geteuid() != 0:
@@ -99,7 +102,7 @@ func (o *options) measure() (*report, error) {
 	for _, e := range experiments {
 		results, err := e.run()
 		if err != nil {
-			failures = append(failures, fmt.Errorf("%s: %s: %w", e.section, e.name, err))
+			failures = append(failures, fmt.Errorf("%v: %w", e, err))
 		}
 		for _, line := range results {
 			line.Section = e.section

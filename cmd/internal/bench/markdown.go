@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -32,8 +33,11 @@ func (r *report) writeMarkdown(path string) error {
 func (r *report) markdown() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "Measured on %v, in %d rounds. %s\n", r.Machine, r.Rounds, r.tally())
-	for i, line := range r.Results {
-		if i == 0 || r.Results[i-1].Section != line.Section {
+	// Memory is measured first, but readers come for speed.
+	speed := max(slices.IndexFunc(r.Results, func(line result) bool { return line.Section != memorySection }), 0)
+	lines := slices.Concat(r.Results[speed:], r.Results[:speed])
+	for i, line := range lines {
+		if i == 0 || lines[i-1].Section != line.Section {
 			fmt.Fprintf(&text, "\n### %s\n\n| work | %s |\n|%s\n", line.Section, strings.Join(headings[:], " | "), strings.Repeat("---|", 1+len(headings)))
 		}
 		cells := line.cells()

@@ -16,21 +16,22 @@ import (
 	"github.com/xdp-policer/policer/cmd/internal/testbed"
 )
 
+const memorySection = "Kernel memory"
+
 // fromStatus labels the policer's own account of its memory.
 const fromStatus = "status says"
 
 func memoryExperiments(rounds int) []experiment {
-	const section = "Kernel memory"
 	rounds = min(rounds, slowRounds)
 	return []experiment{
-		{section, "IPv4 sources", func() ([]result, error) {
+		{memorySection, "IPv4 sources", func() ([]result, error) {
 			return fillTable("IPv4 source", "src", traffic{sources: 1 << 20}, rounds, 96)
 		}},
-		{section, "IPv6 5-tuples", func() ([]result, error) {
+		{memorySection, "IPv6 5-tuples", func() ([]result, error) {
 			return fillTable("IPv6 5-tuple", "flow", traffic{sources: 1 << 20, ipv6: true}, rounds, 0)
 		}},
-		{section, "rules", func() ([]result, error) { return weighRules(rounds) }},
-		{section, "200 devices", weighDevices},
+		{memorySection, "rules", func() ([]result, error) { return weighRules(rounds) }},
+		{memorySection, "200 devices", weighDevices},
 	}
 }
 

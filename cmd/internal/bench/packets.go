@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/cilium/ebpf"
@@ -31,8 +30,8 @@ type workload struct {
 	lruRate uint64
 	// single is the policy of the "one rule" yardstick.
 	single string
-	// leadIn is how many packets each program gets right before it is timed, if not the usual few.
-	leadIn uint32
+	// sweeps is how many packets a program gets from every source right before each timing.
+	sweeps int
 }
 
 func packetExperiments(rounds int) []experiment {
@@ -53,9 +52,9 @@ func packetExperiments(rounds int) []experiment {
 	meter := func(name, settings string) workload {
 		return plain(name, "per: src, rate: 100gbit"+settings, traffic{}, conforms, 0)
 	}
-	// Buckets refill while the other programs run, so each round has to drain them again.
+	// Buckets refill while the other programs run, so each round has to make the flows live again.
 	live := flood("1,000,000 live flows at 1pps", traffic{sources: 1_000_000}, 1, staysIn, 1)
-	live.leadIn = 3_000_000
+	live.sweeps = 2
 	hosts := hostRules(100_000, ample)
 
 	var all []experiment
@@ -147,34 +146,52 @@ func (w *workload) time(rounds int) ([]result, error) {
 	return []result{compare(w.name, "ns", times, string(w.against), target{AtMost: w.atMost})}, nil
 }
 
+const timedPackets = 300_000
+
 // race has the programs take turns. The policer's is the last of each round.
 func (w *workload) race(h *harness, field []contender, rounds int, subject *policed) (map[string]samples, error) {
-	const timed, usualLeadIn, enoughToFill = 500_000, 100_000, 3_000_000
 	times := map[string]samples{}
 	var sent uint64
 	for round := range rounds {
-		leadIn := cmp.Or(w.leadIn, usualLeadIn)
-		if round == 0 {
-			leadIn += min(3*w.traffic.sources, enoughToFill)
-		}
 		for _, c := range field {
-			if c.name != doNothing && c.name != clockOnly {
-				if _, err := h.time(c.program, w.traffic, leadIn); err != nil {
-					return nil, err
-				}
+			warm, err := w.warmUp(h, c, round == 0)
+			if err != nil {
+				return nil, err
 			}
-			took, err := h.time(c.program, w.traffic, timed)
+			took, err := h.time(c.program, w.traffic, timedPackets)
 			if err != nil {
 				return nil, err
 			}
 			times[string(c.name)] = append(times[string(c.name)], took)
+			if c.name == thePolicer {
+				sent += warm + timedPackets*w.traffic.streams()
+			}
 		}
-		sent += uint64(leadIn+timed) * uint64(cmp.Or(w.traffic.cpus, 1))
-		if round == 0 || round == rounds-1 {
+		if round == 0 || round == rounds-1 || w.sweeps > 0 {
 			if err := subject.check(w.fate, sent); err != nil {
 				return nil, err
 			}
 		}
 	}
 	return times, nil
+}
+
+// warmUp fills a program's table and the caches, and returns how many packets that took.
+func (w *workload) warmUp(h *harness, c contender, isFirst bool) (uint64, error) {
+	const leadIn, largestTable = 100_000, 1 << 20
+	if c.name == doNothing || c.name == clockOnly {
+		return 0, nil
+	}
+	sweeps, some := w.sweeps, w.traffic
+	if isFirst {
+		sweeps++
+	}
+	some.sources = min(max(some.sources, 1), largestTable)
+	for range sweeps {
+		if err := h.sweep(c.program, some); err != nil {
+			return 0, err
+		}
+	}
+	_, err := h.time(c.program, w.traffic, leadIn)
+	return uint64(sweeps)*uint64(some.sources) + leadIn*w.traffic.streams(), err
 }

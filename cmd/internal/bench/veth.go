@@ -56,7 +56,7 @@ func timeLimiters(work string, sources, rounds int) ([]result, error) {
 // The first is a small part of the second, so it alternates quickly between a link with the
 // limit and one without, and takes the median difference.
 func (l *limiter) time(frames [][]byte) (added, whole float64, err error) {
-	const turns, packets = 100, 1000
+	const turns, packets = 60, 1000
 	limited, err := testbed.New()
 	if err != nil {
 		return 0, 0, err
@@ -104,7 +104,7 @@ func (l *limiter) check(bed *testbed.Bed, sources int, packets uint64) error {
 		return nil
 	}
 	refused, err := l.refused(bed)
-	if err == nil && (sources == 1 && !mostly(refused, packets) || sources > 1 && refused > 0) {
+	if err == nil && (sources == 1 && refused < packets*9/10 || sources > 1 && refused > 0) {
 		err = fmt.Errorf("%d of %d packets from %d sources were refused", refused, packets, sources)
 	}
 	return err
