@@ -1,5 +1,5 @@
-// Package policy describes what a policer enforces. It parses, checks, prints
-// and compares policies, and makes no system calls.
+// Package policy describes what a policer enforces. It parses, checks and
+// prints policies, and makes no system calls.
 package policy
 
 import (

@@ -206,7 +206,8 @@ func isExtension(proto uint8) bool {
 }
 
 func (p *packet) readTransport(at, end int) bool {
-	least, read := 0, 4
+	var least int
+	read := 4
 	switch {
 	case p.proto == protoTCP:
 		least, read = 20, 14

@@ -119,7 +119,7 @@ func TestACutIsNamedUnlessItLeavesAWholeFile(t *testing.T) {
 	records := []recorded{{1, frame, 0}, {2, frame + "odd", 0}}
 	for format, file := range everyFormat(t, layers.LinkTypeEthernet, records...) {
 		whole := 0
-		for length := range len(file) {
+		for length := range file {
 			if _, _, err := readAll(file[:length]); err == nil {
 				whole++
 			} else if !strings.Contains(err.Error(), "cut off") {

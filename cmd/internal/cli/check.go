@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
@@ -44,15 +43,4 @@ func sizeOf(p *policy.Policy) string {
 		size += " and " + english.Plural(len(p.Groups), "group", "")
 	}
 	return size
-}
-
-func warn(cmd *cobra.Command, warnings []string) {
-	for _, w := range warnings {
-		remark(cmd, "warning: %s", w)
-	}
-}
-
-func printLines(cmd *cobra.Command, lines ...string) error {
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), strings.Join(lines, "\n"))
-	return err
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
-	"github.com/xdp-policer/policer/cmd/internal/outfile"
 	"github.com/xdp-policer/policer/cmd/internal/replay"
 	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/cmd/internal/review"
@@ -147,29 +146,4 @@ func (o *replayOptions) newEngine(cmd *cobra.Command, p *policy.Policy) (replay.
 	}
 	remark(cmd, "note: using the model engine, since the kernel engine needs root")
 	return replay.NewModel(p)
-}
-
-// openCapture shows progress on a terminal, unless other lines are going there.
-func openCapture(cmd *cobra.Command, path string, terminalIsBusy bool) (*capture.File, error) {
-	if isTerminal(cmd.ErrOrStderr()) && !terminalIsBusy {
-		return capture.Open(path, cmd.ErrOrStderr())
-	}
-	return capture.Open(path, nil)
-}
-
-func addOutputFlag(cmd *cobra.Command, path *string, name, help string) {
-	cmd.Flags().Func(name, help, func(text string) error {
-		if *path = text; text == "" || text == "-" {
-			return errors.New("name a file, since standard output carries the result")
-		}
-		return nil
-	})
-}
-
-func writeOutput(path string, inputs []fs.FileInfo, write func(io.Writer) error) error {
-	err := outfile.Write(path, inputs, write)
-	if errors.Is(err, outfile.ErrOverwritesInput) {
-		return usageError{err}
-	}
-	return err
 }

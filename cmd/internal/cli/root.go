@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"runtime/debug"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -100,13 +99,3 @@ func Main() int {
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
-
-// remark writes a line to standard error, with nothing in it that a terminal would obey.
-func remark(cmd *cobra.Command, format string, args ...any) {
-	cmd.PrintErrln(strings.Map(func(r rune) rune {
-		if unicode.IsGraphic(r) || r == '\n' || r == '\t' {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, fmt.Sprintf(format, args...)))
-}

@@ -14,8 +14,7 @@ import (
 // ruleFlags are flags named after policy keys.
 type ruleFlags []*keyFlag
 
-func everyKey(policy.Key) bool    { return true }
-func matchKeys(k policy.Key) bool { return k.Match }
+func everyKey(policy.Key) bool { return true }
 
 // addRuleFlags gives cmd a flag for each key that wanted accepts.
 func addRuleFlags(cmd *cobra.Command, wanted func(policy.Key) bool) ruleFlags {

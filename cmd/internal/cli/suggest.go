@@ -33,7 +33,7 @@ Give it a capture of good traffic only. CAPTURE may be "-". It needs no privileg
 		Args: operands("CAPTURE"),
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
 	}
-	o.keys = addRuleFlags(cmd, func(k policy.Key) bool { return matchKeys(k) || k.Name == "per" || k.Name == "overhead" })
+	o.keys = addRuleFlags(cmd, func(k policy.Key) bool { return k.Match || k.Name == "per" || k.Name == "overhead" })
 	cmd.Flags().StringArrayVar(&o.rates, "rate", nil, "a `RATE` to size the burst for; repeat it for several (default: a range)")
 	completeFlag(cmd, "rate")
 	cmd.Flags().BoolVar(&o.packets, "packets", false, "pick a range of packet rates, not of bit rates")

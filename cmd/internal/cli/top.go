@@ -1,14 +1,12 @@
 package cli
 
 import (
-	"io"
 	"os"
 	"os/signal"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/xdp-policer/policer/cmd/internal/top"
 )
@@ -49,9 +47,4 @@ unit; q quits. With --count, or when not on a terminal, it prints plain snapshot
 	cmd.Flags().DurationVar(&interval, "interval", time.Second, "`TIME` between readings")
 	cmd.Flags().IntVar(&count, "count", 0, "print `N` plain snapshots and exit")
 	return cmd
-}
-
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
 }

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/xml"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -72,8 +74,11 @@ func TestEachBurstIsTheLeastThatDropsNothing(t *testing.T) {
 	engines := map[string]func(*testing.T, *policy.Policy) replay.Engine{
 		"model": func(_ *testing.T, p *policy.Policy) replay.Engine { return must(replay.NewModel(p)) },
 		"kernel": func(t *testing.T, p *policy.Policy) replay.Engine {
-			bedtest.Need(t)
-			return must(loader.NewSimulator(p, 0))
+			kernel, err := loader.NewSimulator(p, 0)
+			if errors.Is(err, os.ErrPermission) {
+				bedtest.Skip(t, "needs root: %v", err)
+			}
+			return must(kernel, err)
 		},
 	}
 	for seed, keys := range []string{"", "per: src", "match: {dport: 53}, per: [src/30/64, dport], overhead: 24", "per: flow, overhead: -100"} {

@@ -118,7 +118,8 @@ func (c *Curve) flowRows() [][]string {
 		}
 		lead := []string{rates, fmt.Sprint(p.packet), brief(time.Duration(p.at - c.first).Seconds())}
 		for _, flow := range c.setters(p) {
-			rows, lead = append(rows, append(lead, flow)), make([]string, len(lead))
+			rows = append(rows, slices.Concat(lead, []string{flow}))
+			clear(lead)
 		}
 		first = i + 1
 	}
