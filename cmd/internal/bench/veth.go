@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -53,53 +54,54 @@ func timeLimiters(work string, sources, rounds int) ([]result, error) {
 }
 
 // time returns the nanoseconds a packet that the limit adds, and those of the whole trip.
-// The first is a small part of the second, so it alternates quickly between a link with the
-// limit and one without, and takes the median difference.
 func (l *limiter) time(frames [][]byte) (added, whole float64, err error) {
-	const turns, packets = 60, 1000
-	limited, err := testbed.New()
+	link, err := testbed.New()
 	if err != nil {
 		return 0, 0, err
 	}
-	defer limited.Close()
-	bare, err := testbed.New()
+	defer link.Close()
+	control, err := testbed.New()
 	if err != nil {
 		return 0, 0, err
 	}
-	defer bare.Close()
+	defer control.Close()
 	each := perSecond(1000)
 	each.dropsAll = true
-	if err := l.enforce(limited, each); err != nil {
+	// Sending each frame once gives every source its bucket.
+	if err := errors.Join(l.dropAll(control), l.enforce(link, each), link.Send(frames...)); err != nil {
 		return 0, 0, err
 	}
-	if err := l.dropAll(bare); err != nil {
+	if added, whole, err = alternate(link, control, frames); err != nil {
 		return 0, 0, err
 	}
-	// Every source gets its bucket beforehand.
-	if err := limited.Send(frames...); err != nil {
-		return 0, 0, err
-	}
+	return added, whole, l.check(link, len(frames))
+}
 
-	beds, times := [...]*testbed.Bed{limited, bare}, [2]samples{}
+// A trip's time drifts by more than a limit adds to it, so turns are short.
+const turns, packetsInTurn = 200, 250
+
+// alternate returns by how much a packet takes longer on link than on control, and how long in all.
+func alternate(link, control *testbed.Bed, frames [][]byte) (longer, whole float64, err error) {
+	beds, times := [...]*testbed.Bed{link, control}, [2]samples{}
 	for turn := range turns {
-		next := frames[turn*packets%len(frames):]
-		stream := testbed.Stream{Frames: next[:min(packets, len(next))], Count: packets}
+		next := frames[turn*packetsInTurn%len(frames):]
+		stream := testbed.Stream{Frames: next[:min(packetsInTurn, len(next))], Count: packetsInTurn}
 		// Whichever goes second finds the frames in cache.
 		for _, i := range [...]int{turn % 2, 1 - turn%2} {
 			sent, err := beds[i].Stream(context.Background(), stream)
 			if err != nil {
 				return 0, 0, err
 			}
-			times[i] = append(times[i], float64(sent.End.Sub(sent.Start))/packets)
+			times[i] = append(times[i], float64(sent.End.Sub(sent.Start))/packetsInTurn)
 		}
 	}
-
-	added = combine(times[0], times[1], func(with, without float64) float64 { return with - without }).figure().Median
-	return added, times[0].figure().Median, l.check(limited, len(frames), turns*packets)
+	differences := combine(times[0], times[1], func(a, b float64) float64 { return a - b })
+	return differences.figure().Median, times[0].figure().Median, nil
 }
 
 // check guards against timing the wrong path: one source is to be refused, and many are not.
-func (l *limiter) check(bed *testbed.Bed, sources int, packets uint64) error {
+func (l *limiter) check(bed *testbed.Bed, sources int) error {
+	const packets = turns * packetsInTurn
 	if l.refused == nil {
 		return nil
 	}
