@@ -79,18 +79,28 @@ func (w *writer) enforce(r *record, mode Mode) (bool, error) {
 	if next == w.current {
 		return false, nil
 	}
-	if w.current == nil {
-		err = w.attach(next, mode)
-	} else {
-		err = w.link.replace(w.current.program, next.program, w.link.mode)
-	}
-	if err != nil {
+	if err := w.install(next, mode); err != nil {
 		next.close()
 		return false, err
 	}
 	w.current.close()
 	w.current = next
 	return true, nil
+}
+
+func (w *writer) install(next *instance, mode Mode) error {
+	// cilium/ebpf names nothing once its probe for names has failed, as it may for want
+	// of memory. Later commands would take such a program for another tool's.
+	stamp, err := next.maps[stampMap].Info()
+	switch {
+	case err != nil:
+		return explain(err)
+	case stamp.Name != stampMap:
+		return errors.New("the kernel refused a BPF map with a name, perhaps for want of memory: try again in a new process")
+	case w.current == nil:
+		return w.attach(next, mode)
+	}
+	return w.link.replace(w.current.program, next.program, w.link.mode)
 }
 
 func (w *writer) attach(next *instance, mode Mode) error {
