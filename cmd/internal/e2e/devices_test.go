@@ -14,21 +14,27 @@ import (
 	"github.com/xdp-policer/policer/cmd/internal/testbed/bedtest"
 )
 
+var attachFlags = map[string]int{"native": nl.XDP_FLAGS_DRV_MODE, "generic": nl.XDP_FLAGS_SKB_MODE}
+
+// attachForeign plays another tool, whose program is called other_firewall.
+func (h *host) attachForeign(flags int) netlink.LinkXdp {
+	const xdpPass = 2
+	foreign, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Name: "other_firewall", Type: ebpf.XDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, xdpPass), asm.Return()},
+	})
+	must(h.t, err)
+	defer foreign.Close()
+	link := h.link()
+	must(h.t, h.namespace.Do(func() error { return netlink.LinkSetXdpFdWithFlags(link, foreign.FD(), flags) }))
+	return h.xdp()
+}
+
 func TestForeignProgramIsNamedAndLeftAlone(t *testing.T) {
 	t.Parallel()
-	for mode, flags := range map[string]int{"native": nl.XDP_FLAGS_DRV_MODE, "generic": nl.XDP_FLAGS_SKB_MODE} {
+	for mode, flags := range attachFlags {
 		t.Run(mode, func(t *testing.T) {
 			h := newHost(t)
-			const xdpPass = 2
-			foreign, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-				Name: "other_firewall", Type: ebpf.XDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, xdpPass), asm.Return()},
-			})
-			must(t, err)
-			defer foreign.Close()
-			link := h.link()
-			must(t, h.namespace.Do(func() error { return netlink.LinkSetXdpFdWithFlags(link, foreign.FD(), flags) }))
-			before := h.xdp()
-
+			before := h.attachForeign(flags)
 			for _, args := range []string{"attach b0", threeEach, "apply b0 " + file(t, firstPolicy), "detach b0"} {
 				h.policer(args).exits(1).remarks("other_firewall")
 				if after := h.xdp(); after != before {
@@ -156,7 +162,7 @@ func TestRecreatedDeviceHasNoPolicer(t *testing.T) {
 		again := netlink.NewVeth(netlink.LinkAttrs{Name: "b0", Index: index})
 		again.PeerName = "c0"
 		must(t, h.namespace.Netlink.LinkAdd(again))
-		h.policer("status b0").remarks("no policer")
+		wantPhrases(t, h.ok("status b0").output(), "no policer")
 		h.wantShown(noPolicer)
 		h.ok(threeEach)
 	})

@@ -4,6 +4,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,11 +22,13 @@ func transitions(t *testing.T) []transition {
 		{"first set", "native", noPolicer, threeEach},
 		{"rate edit", "native", firstPolicy, "set b0 web --rate 2/hour --burst 7"},
 		{"new rule", "native", firstPolicy, "set b0 new --proto udp --dport 9003 --per src --rate 1/hour --burst 2"},
+		{"delete", "generic", firstPolicy, "delete b0 old"},
 		{"apply", "native", firstPolicy, "apply b0 " + second},
 		{"apply with more room", "generic", firstPolicy, "apply b0 --max-flows 100000 " + second},
 		{"detach", "native", firstPolicy, "detach b0"},
 		{"detach", "generic", firstPolicy, "detach b0"},
 	}, []transition{
+		{"rate edit", "native", firstPolicy, "set b0 web --rate 2/hour --burst 7"},
 		{"detach", "native", firstPolicy, "detach b0"},
 	})
 }
@@ -74,12 +77,13 @@ func TestKillAtEveryStepLeavesTheOldOrTheNewPolicy(t *testing.T) {
 		return unix.EINTR
 	}
 	forEachTransition(t, func(h *host, args string, prepare func(), before, after string) {
+		prepare()
 		for n := 1; ; n++ {
-			prepare()
 			p, killed := h.failNth(args, n, call.mayChangeState, kill)
 			if !killed {
 				p.exits(0)
 				h.wantShown(after)
+				h.wantEnforced(after)
 				h.t.Logf("killed at each of %d steps", n-1)
 				if n <= 2 {
 					h.t.Errorf("only %d steps were intercepted", n-1)
@@ -93,9 +97,11 @@ func TestKillAtEveryStepLeavesTheOldOrTheNewPolicy(t *testing.T) {
 			}
 			h.wantEnforced(shown)
 
-			h.ok(args)
-			h.wantShown(after)
-			h.wantEnforced(after)
+			// From the old state, the next round shows that the same command still works.
+			if shown == after {
+				h.ok("attach b0")
+				prepare()
+			}
 		}
 	})
 }
@@ -126,4 +132,38 @@ func TestFailedAllocationChangesNothing(t *testing.T) {
 			}
 		}
 	})
+}
+
+// midway runs a first set, and makes something happen once the device has been found
+// free, while the program is being loaded.
+func (h *host) midway(happen func()) *process {
+	h.t.Helper()
+	p, reached := h.failNth(threeEach, 1, func(c call) bool { return c.isBPF(unix.BPF_PROG_LOAD) }, func(*os.Process) unix.Errno {
+		happen()
+		return 0
+	})
+	if !reached {
+		h.t.Fatalf("set loaded no program: %s", &p.stderr)
+	}
+	return p
+}
+
+func TestDeviceDeletedMidwayIsNamed(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.midway(func() { must(t, h.namespace.Netlink.LinkDel(h.link())) }).exits(1).remarks("b0", "no such device").saysOneLine()
+}
+
+func TestForeignProgramThatComesMidwayIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	for mode, flags := range attachFlags {
+		t.Run(mode, func(t *testing.T) {
+			h := newHost(t)
+			var foreign netlink.LinkXdp
+			h.midway(func() { foreign = h.attachForeign(flags) }).exits(1).remarks("b0").saysOneLine()
+			if now := h.xdp(); now != foreign {
+				t.Errorf("set changed the device's program from %+v to %+v", foreign, now)
+			}
+		})
+	}
 }

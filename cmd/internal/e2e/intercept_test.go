@@ -27,9 +27,9 @@ type answer struct {
 	flags uint32
 }
 
-// intercepted are the calls by which a process can change BPF objects, devices or
-// locks. Writes to a mapped array lie between a bpf call and munmap.
-var intercepted = []uint32{unix.SYS_BPF, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_FLOCK, unix.SYS_MUNMAP}
+// intercepted are the calls by which a process can change BPF objects or devices, and
+// its last one. The test's own filtered thread must make none of them, even as it ends.
+var intercepted = []uint32{unix.SYS_BPF, unix.SYS_SENDTO, unix.SYS_SENDMSG, unix.SYS_EXIT_GROUP}
 
 func (c call) isBPF(commands ...uint64) bool {
 	return c.number == unix.SYS_BPF && slices.Contains(commands, c.args[0])

@@ -122,7 +122,7 @@ func TestPolicyThatNeedsTooMuchKernelMemoryIsRefused(t *testing.T) {
 		return fmt.Sprintf("  - {name: r%d, match: {dport: %[1]d}, per: flow, rate: 1pps, max-flows: 16777216}\n", i+1)
 	})
 	h.run(capped(t, "apply b0 "+file(t, greedy), nil)).refusesQuickly("4 GiB")
-	h.run(capped(t, "attach b0 --max-flows 16777217", nil)).refusesQuickly("16777216")
+	h.run(capped(t, "attach b0 --max-flows 16777217", nil)).refusesQuickly("16,777,216")
 	h.wantThreeEach()
 }
 

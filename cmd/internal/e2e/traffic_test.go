@@ -174,7 +174,8 @@ func wantResolved(t *testing.T, n *testbed.Namespace, address netip.Addr) {
 func sendDatagrams(t *testing.T, n *testbed.Namespace, to netip.Addr, count int) {
 	t.Helper()
 	must(t, n.Do(func() error {
-		socket, err := net.ListenUDP("udp", nil)
+		// Go asks once whether IPv6 works, and may have asked in a namespace without it.
+		socket, err := net.ListenUDP(map[bool]string{true: "udp4", false: "udp6"}[to.Is4()], nil)
 		if err != nil {
 			return err
 		}
