@@ -23,13 +23,14 @@ static __always_inline bool fits(__u64 debt, __u64 cost, __u64 burst, __u64 den)
 
 static __always_inline void set_debt(struct bucket *b, const struct limit *l, __u64 now, __u64 debt)
 {
-	__u64 num = l->num, wait = debt;
+	__u64 num = l->num, wait = debt, offset = 0;
 
 	/* Most round rates are one token in so many nanoseconds, and need no division. */
-	if (num != 1 && debt)
+	if (num != 1 && debt) {
 		wait = (debt - 1) / num + 1;
-	b->full_at = now + wait;
-	b->offset = debt - wait * num;
+		offset = debt - wait * num;
+	}
+	*b = (struct bucket){ now + wait, offset };
 }
 
 /* The debt after a charge that need not fit: it stops at one burst below empty. */

@@ -27,23 +27,22 @@ struct walk {
 	__u32 tree_offset;
 };
 
-static __always_inline __u32 descend(const struct packet *p, __u32 offset)
+static __always_inline __u32 descend(const struct packet *p, __u64 offset)
 {
-	const struct node *node = table_at(offset);
-
-	if (unlikely(!node))
+	if (unlikely(!in_table(&offset)))
 		return NO_RULE;
+	const struct node *node = table_at(offset);
 	__u64 field = node->field;
 
 	if (unlikely(field >= FIELD_COUNT))
 		return NO_RULE;
 	__u64 distance = p->field[field] - node->base;
 
-	if (distance > node->span)
+	if (unlikely(distance > node->span))
 		return node->outside;
-	const struct node *shifted = table_at(offset + (distance >> node->shift) * sizeof(__u32));
-
-	return likely(shifted) ? shifted->cell[0] : NO_RULE;
+	offset += (distance >> node->shift) * sizeof(node->cell[0]);
+	return likely(in_table(&offset)) ? ((const struct node *)table_at(offset))->cell[0] :
+					   NO_RULE;
 }
 
 /* Returns true once best is final. */
@@ -59,9 +58,13 @@ static __always_inline bool advance(const struct packet *p, struct walk *w)
 	if (!uses(USES_MANY_TREES))
 		return true;
 	w->tree_offset += sizeof(struct tree);
-	const struct tree *next = table_at(w->tree_offset);
+	__u64 offset = w->tree_offset;
 
-	if (!next || next->first_rule >= w->best)
+	if (!in_table(&offset))
+		return true;
+	const struct tree *next = table_at(offset);
+
+	if (next->first_rule >= w->best)
 		return true;
 	w->entry = next->root;
 	return false;
@@ -69,39 +72,37 @@ static __always_inline bool advance(const struct packet *p, struct walk *w)
 
 struct long_walk {
 	const struct packet *packet;
-	struct walk *walk;
+	struct walk walk;
 };
 
-static __s64 advance_in_loop(__u32 step, struct long_walk *w)
+static __s64 advance_in_loop(__unused __u32 step, struct long_walk *w)
 {
-	return advance(w->packet, w->walk);
+	return advance(w->packet, &w->walk);
 }
 
-__noinline __s32 finish_walk(const struct packet *p, struct walk *w)
+__noinline __s32 finish_walk(const struct packet *p, __u32 entry, __u32 best, __u32 tree_offset)
 {
-	struct long_walk rest = { p, w };
+	struct long_walk rest = { p, { entry, best, tree_offset } };
 
-	if (!p || !w)
-		return NO_RULE;
-	bpf_loop(config.walk_steps, advance_in_loop, &rest, 0);
-	return w->best;
+	if (p)
+		bpf_loop(setting(walk_steps), advance_in_loop, &rest, 0);
+	return rest.walk.best;
 }
 
 /* Returns the index of the first rule that matches, or RESULT_UNMATCHED. */
 static __always_inline __u32 classify(const struct packet *p)
 {
-	const struct tree *first = table_at(0);
+	const __u32 *by_kind = (const __u32 *)address_of(PLACEHOLDER_KINDS);
+	struct walk w = { .entry = by_kind[p->field[FIELD_KIND] % KIND_COUNT], .best = NO_RULE };
 
-	if (unlikely(!first))
-		return RESULT_UNMATCHED;
-	struct walk w = { .entry = first->root, .best = NO_RULE };
-
+	/* Else the verifier follows each number of trees at each step, and runs out. */
+	if (uses(USES_MANY_TREES))
+		w.tree_offset = secret_zero();
 #pragma nounroll
 	for (__u32 step = 0; step < MAX_INLINE_STEPS; step++)
 		if (advance(p, &w))
 			return w.best & ~LEAF;
-	/* A copy, so that the walk above stays in registers. */
-	struct walk rest = w;
-
-	return uses(USES_LONG_WALKS) ? finish_walk(p, &rest) & ~LEAF : RESULT_UNMATCHED;
+	if (!uses(USES_LONG_WALKS))
+		return RESULT_UNMATCHED;
+	return finish_walk(p, w.entry, w.best, w.tree_offset) & ~LEAF;
 }

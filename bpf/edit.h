@@ -5,19 +5,11 @@
 #include "bucket.h"
 #include "set.h"
 
-struct scaling {
-	__u64 value;
-	__u64 from;
-	__u64 to;
-};
-
-/* value = value * to / from, rounded down, for value < from < 2^63. Long division, with no branch
+/* value * to / from, rounded down, for value < from < 2^63. Long division, with no branch
  * for the verifier to follow. */
-__noinline __s32 rescale(struct scaling *s)
+static __always_inline __u64 rescale(__u64 value, __u64 from, __u64 to)
 {
-	if (!s)
-		return 0;
-	__u64 value = s->value, from = s->from, to = s->to, quotient = 0, rest = 0;
+	__u64 quotient = 0, rest = 0;
 
 #pragma nounroll
 	for (__u32 step = 0; step < 2 * 64; step++) {
@@ -37,8 +29,7 @@ __noinline __s32 rescale(struct scaling *s)
 		rest -= from & reached;
 		quotient -= reached;
 	}
-	s->value = quotient;
-	return 0;
+	return quotient;
 }
 
 /* The bucket keeps its tokens, up to the new burst. */
@@ -54,7 +45,7 @@ __noinline __s32 convert_bucket(struct bucket *b, const struct limit *before,
 	}
 	__u64 debt = debt_of(b, before, now);
 	__u64 owed = debt ? (debt - 1) / before->den + 1 : 0;
-	struct scaling part = { owed * before->den - debt, before->den, after->den };
+	__u64 part = owed * before->den - debt;
 	__s64 missing = owed + after->burst - before->burst;
 
 	if (missing <= 0) {
@@ -62,9 +53,9 @@ __noinline __s32 convert_bucket(struct bucket *b, const struct limit *before,
 	} else if ((__u64)missing > 2 * after->burst) {
 		debt = 2 * after->burst * after->den;
 	} else {
-		if (part.value && part.from != part.to)
-			rescale(&part);
-		debt = missing * after->den - part.value;
+		if (part && before->den != after->den)
+			part = rescale(part, before->den, after->den);
+		debt = missing * after->den - part;
 	}
 	set_debt(b, after, now, debt);
 	return 0;
@@ -73,8 +64,10 @@ __noinline __s32 convert_bucket(struct bucket *b, const struct limit *before,
 static __always_inline void convert_slot(const struct rule *r, struct bucket *slot, __u64 buckets,
 					 __u64 now)
 {
-	for (__u64 i = 0; i < BUCKET_COUNT && i < buckets; i++)
-		convert_bucket(&slot[i], &r->before[i], &r->limit[i], now);
+#pragma unroll
+	for (__u64 i = 0; i < BUCKET_COUNT; i++)
+		if (i < buckets)
+			convert_bucket(&slot[i], &r->before[i], &r->limit[i], now);
 
 	/* A smaller excess burst caps the excess tokens, though the committed bucket has room. */
 	const struct limit *l = &r->limit[BUCKET_COMMITTED];
@@ -84,15 +77,15 @@ static __always_inline void convert_slot(const struct rule *r, struct bucket *sl
 		slot[BUCKET_SECOND] = slot[BUCKET_COMMITTED];
 }
 
-/* Does nothing if another CPU is at it, or if the set has met a later edit than this packet has. */
-__noinline __s32 catch_up(const struct rule *r, __u32 address, __u64 buckets, __u64 key_words)
+/* Does nothing if another CPU is at it, or has done it. */
+__noinline __s32 catch_up(__u32 index, __u32 address)
 {
-	struct shape shape = { buckets, key_words };
+	const struct rule *r = rule_at(index);
 	struct view v;
 
-	if (!r || buckets > BUCKET_COUNT || key_words > MAX_KEY_WORDS ||
-	    !begin_reading(&v, address))
+	if (!r || !begin_reading(&v, address))
 		return 0;
+	struct shape shape = address == r->sets ? (struct shape){ BUCKET_COUNT, 0 } : shape_of(r);
 	__s32 missed = r->edit - v.set->edit;
 
 	if (missed <= 0 || !lock(&v))
@@ -101,18 +94,19 @@ __noinline __s32 catch_up(const struct rule *r, __u32 address, __u64 buckets, __
 	__u64 now = v.set->clock > r->edited_at ? v.set->clock : r->edited_at;
 
 #pragma nounroll
-	for (__u64 way = 0; way < WAYS && (key_words || way == 0); way++) {
+	for (__u64 way = 0; way < WAYS && (shape.key_words || way == 0); way++) {
 		struct bucket *slot = slot_at(v.set, shape, way);
 
 		if (slot_full_at(slot, shape) <= now)
 			continue;
 		if (missed == 1) {
-			convert_slot(r, slot, buckets, now);
+			convert_slot(r, slot, shape.buckets, now);
 			continue;
 		}
 		/* The limits that these buckets are expressed in are gone. */
-		for (__u64 i = 0; i < BUCKET_COUNT && i < buckets; i++)
-			if (r->limit[i].num)
+#pragma unroll
+		for (__u64 i = 0; i < BUCKET_COUNT; i++)
+			if (i < shape.buckets && r->limit[i].num)
 				slot[i].full_at = 0;
 	}
 	if (v.set->spill_until > now)

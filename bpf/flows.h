@@ -6,14 +6,7 @@
  * write for a key locks its home set, so no key ever holds two buckets. */
 #pragma once
 
-#include "edit.h"
-#include "packet.h"
-
-struct key {
-	__u64 word[MAX_KEY_WORDS];
-	__u64 hash;
-	__u16 family;
-};
+#include "key.h"
 
 struct place {
 	struct view home;
@@ -21,7 +14,8 @@ struct place {
 	struct view at;
 	__u64 way;
 	__u64 now;
-	bool spilled;
+	/* Where to note a set that has yet to meet the rule's latest edit. */
+	__u32 *outdated;
 	/* The slot is not the flow's yet. */
 	bool claims;
 };
@@ -32,80 +26,41 @@ enum search {
 	SEARCH_AGAIN
 };
 
-static __always_inline __u64 mix(__u64 hash)
-{
-	return (hash ^ hash >> 32) * 0xd6e8feb86659fd93;
-}
-
-/* Pair-multiply-shift is universal: without the seed, no sender can aim keys at one set. */
-static __always_inline bool cut_key(const struct packet *p, const struct key_layout *layout,
-				    struct shape s, struct key *k)
-{
-	__u64 is_ipv6 = p->family >> 1 & 1, sum = 0;
-
-#pragma unroll
-	for (__u64 i = 0; i < MAX_KEY_WORDS; i++) {
-		k->word[i] = 0;
-		if (i >= s.key_words)
-			continue;
-		__u64 field = layout->field[i];
-
-		if (unlikely(field >= FIELD_COUNT))
-			return false;
-		__u64 word = p->field[field] & layout->mask[i][is_ipv6];
-
-		k->word[i] = word;
-		sum += ((__u32)word + config.hash_seed[i][0]) *
-		       ((word >> 32) + config.hash_seed[i][1]);
-	}
-	k->hash = mix(sum);
-	k->family = layout->has_family ? p->family : FAMILY_OTHER;
-	return true;
-}
-
 static __always_inline __u32 pick(__u32 hash, __u32 count)
 {
 	return (__u64)hash * count >> 32;
 }
 
+static __always_inline __u32 home_of(const struct rule *r, struct shape s, __u64 hash)
+{
+	return r->sets + SHARED_SET_UNITS + pick(hash >> 32, r->home_sets) * set_units(s);
+}
+
 /* Starts reading a set, and moves the packet's time up to the set's. */
-static __always_inline bool open_set(const struct rule *r, __u32 address, struct shape s,
-				     bool may_call, struct view *v, __u64 *now)
+static __always_inline bool open_set(const struct rule *r, __u32 address, struct view *v,
+				     struct place *at)
 {
 	if (!begin_reading(v, address))
 		return false;
 	if (unlikely(v->set->edit != r->edit)) {
-		if (may_call)
-			catch_up(r, address, s.buckets, s.key_words);
+		*at->outdated = address;
 		return false;
 	}
-	if (unlikely(v->set->clock > *now))
-		*now = v->set->clock;
+	if (unlikely(v->set->clock > at->now))
+		at->now = v->set->clock;
 	return true;
-}
-
-static __always_inline bool holds_key(struct set *set, struct shape s, __u64 way,
-				      const struct key *k)
-{
-	const __u64 *stored = key_in(slot_at(set, s, way), s);
-
-	if (stored[0] != k->word[0])
-		return false;
-	__u64 differs = (set->tag[way] & TAG_FAMILY_MASK) ^ k->family;
-
-#pragma unroll
-	for (__u64 i = 1; i < MAX_KEY_WORDS; i++)
-		if (i < s.key_words)
-			differs |= stored[i] ^ k->word[i];
-	return likely(!differs);
 }
 
 static __always_inline bool find_key(struct set *set, struct shape s, const struct key *k,
 				     __u64 *way)
 {
-#pragma unroll
+	/* Else the compiler keeps what it derives from these on the stack, which has no room. */
+	barrier_var(set);
+	barrier_var(s.key_words);
+	barrier_var(s.buckets);
+#pragma nounroll
 	for (__u64 i = 0; i < WAYS; i++) {
-		if (holds_key(set, s, i, k)) {
+		if (holds_key(slot_at(set, s, i), &set->tag[i], s, k)) {
 			*way = i;
 			return true;
 		}
@@ -148,20 +103,17 @@ static __always_inline enum search claim(struct place *at, __u64 free)
 	return FOUND;
 }
 
-static __always_inline enum search search_spill(const struct rule *r, struct shape s, bool may_call,
-						const struct key *k, struct place *at)
+static __always_inline enum search search_spill(const struct rule *r, struct shape s,
+						const struct key *k, __u64 hash, struct place *at)
 {
 	/* One choice in each half, so that the two never coincide. */
-	__u64 hash = mix(k->hash);
 	__u32 half = r->spill_sets / 2, start = r->sets + SHARED_SET_UNITS;
 	__u32 left = start + (r->home_sets + pick(hash >> 32, half)) * set_units(s);
 	__u32 right = start + (r->home_sets + half + pick(mix(hash) >> 32, half)) * set_units(s);
 	struct view other;
 
-	if (!open_set(r, left, s, may_call, &at->at, &at->now) ||
-	    !open_set(r, right, s, may_call, &other, &at->now))
+	if (!open_set(r, left, &at->at, at) || !open_set(r, right, &other, at))
 		return SEARCH_AGAIN;
-	at->spilled = true;
 	if (find_key(at->at.set, s, k, &at->way))
 		return FOUND;
 	if (find_key(other.set, s, k, &at->way)) {
@@ -175,7 +127,6 @@ static __always_inline enum search search_spill(const struct rule *r, struct sha
 	__u64 free = free_ways(at->home.set, s, at->now);
 
 	if (free) {
-		at->spilled = false;
 		at->at = at->home;
 		return claim(at, free);
 	}
@@ -192,14 +143,12 @@ static __always_inline enum search search_spill(const struct rule *r, struct sha
 }
 
 /* A shape without key words asks for the rule's shared set. */
-static __always_inline enum search search(const struct rule *r, struct shape s, bool may_call,
-					  const struct key *k, struct place *at)
+static __always_inline enum search search(const struct rule *r, struct shape s, const struct key *k,
+					  struct place *at)
 {
-	__u32 address = r->sets;
+	__u64 hash = s.key_words ? hash_of(k, s) : 0;
 
-	if (s.key_words)
-		address += SHARED_SET_UNITS + pick(k->hash >> 32, r->home_sets) * set_units(s);
-	if (!open_set(r, address, s, may_call, &at->home, &at->now))
+	if (!open_set(r, s.key_words ? home_of(r, s, hash) : r->sets, &at->home, at))
 		return SEARCH_AGAIN;
 	at->at = at->home;
 	if (!s.key_words || find_key(at->home.set, s, k, &at->way))
@@ -208,12 +157,17 @@ static __always_inline enum search search(const struct rule *r, struct shape s, 
 
 	if (likely(free && at->now >= at->home.set->spill_until))
 		return claim(at, free);
-	return search_spill(r, s, may_call, k, at);
+	return search_spill(r, s, k, mix(hash), at);
+}
+
+static __always_inline bool is_spilled(const struct place *at)
+{
+	return at->at.set != at->home.set;
 }
 
 static __always_inline bool place_unchanged(const struct place *at)
 {
-	return unchanged(&at->home) && (!at->spilled || unchanged(&at->at));
+	return unchanged(&at->home) && (!is_spilled(at) || unchanged(&at->at));
 }
 
 /* Neither lock is waited for, so CPUs cannot deadlock. */
@@ -221,27 +175,15 @@ static __always_inline bool lock_place(const struct place *at)
 {
 	if (!lock(&at->home))
 		return false;
-	if (!at->spilled || lock(&at->at))
+	if (!is_spilled(at) || lock(&at->at))
 		return true;
 	unlock(&at->home);
 	return false;
 }
 
-/* The slot's buckets are full, so they need no reset. */
-static __always_inline void take_slot(const struct place *at, struct shape s, const struct key *k)
-{
-	__u64 *stored = key_in(slot_at(at->at.set, s, at->way), s);
-
-	at->at.set->tag[at->way] = k->family;
-#pragma unroll
-	for (__u64 i = 0; i < MAX_KEY_WORDS; i++)
-		if (i < s.key_words)
-			stored[i] = k->word[i];
-}
-
 static __always_inline void unlock_place(const struct place *at, struct shape s)
 {
-	if (at->spilled) {
+	if (is_spilled(at)) {
 		__u64 full_at = slot_full_at(slot_at(at->at.set, s, at->way), s);
 
 		if (full_at > at->home.set->spill_until)

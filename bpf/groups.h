@@ -31,10 +31,9 @@ __noinline __s32 count_in_group(__u32 address, __u32 answer, __u64 length)
 }
 
 /* Takes the rule's own answer through its groups. drops tells whether its worst outcome does. */
-__noinline __s32 climb(const struct packet *p, __u32 index, __u32 request, __u32 own, __u32 drops)
+static __always_inline __u32 climb(struct packet *p, __u32 index, __u32 request, __u32 own,
+				   bool drops)
 {
-	if (!p)
-		return RED;
 	if (own & WITHIN_GUARANTEE)
 		request |= IS_ASSURED;
 
@@ -62,17 +61,16 @@ __noinline __s32 climb(const struct packet *p, __u32 index, __u32 request, __u32
 	return own;
 }
 
-static __always_inline __u32 meter_with_groups(const struct rule *r, const struct packet *p,
-					       __u32 index, bool drops)
+static __always_inline __u32 meter_with_groups(const struct rule *r, struct packet *p, bool drops)
 {
 	bool observes = r->flags & RULE_OBSERVES;
-	__u32 answer = visit(p, index, ONLY_LOOK);
+	__u32 answer = visit(p, p->rule, ONLY_LOOK);
 
 	if ((answer & COLOR_MASK) != RED)
 		answer = climb(p, r->parent, ONLY_LOOK | (observes ? LEAVE_NO_TRACE : 0), answer,
 			       drops);
 	if ((answer & COLOR_MASK) != RED)
-		answer = visit(p, index, 0);
+		answer = visit(p, p->rule, 0);
 	if ((answer & COLOR_MASK) != RED && !observes)
 		answer = climb(p, r->parent, 0, answer, drops);
 	return answer;

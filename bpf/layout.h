@@ -21,6 +21,7 @@ enum constant {
 	MAX_GROUP_LEVELS = 3,
 	/* A longer classifier walk goes on in bpf_loop, whose steps cost the verifier nothing. */
 	MAX_INLINE_STEPS = 24,
+	KIND_COUNT = 4096,
 
 	/* A tag is a family, 0 while the slot has never been used, under a count of refusals. */
 	TAG_FAMILY_BITS = 2,
@@ -36,24 +37,42 @@ enum feature {
 	USES_FENCES = 1 << 1,
 	USES_MANY_TREES = 1 << 2,
 	USES_LONG_WALKS = 1 << 3,
-	USES_SHARED_BUCKETS = 1 << 4,
-	USES_NARROW_KEYS = 1 << 5,
-	USES_WIDE_KEYS = 1 << 6,
-	USES_TRANSPORT_KEYS = 1 << 7,
-	USES_SECOND_BUCKETS = 1 << 8,
-	USES_WINDOWS = 1 << 9,
-	USES_GROUPS = 1 << 10,
-	USES_MARKS = 1 << 11,
-	USES_MALFORMED_DROP = 1 << 12,
+	USES_KEYS = 1 << 4,
+	USES_WIDE_KEYS = 1 << 5,
+	USES_TRANSPORT_KEYS = 1 << 6,
+	USES_SECOND_BUCKETS = 1 << 7,
+	USES_WINDOWS = 1 << 8,
+	USES_GROUPS = 1 << 9,
+	USES_MARKS = 1 << 10,
+	USES_MALFORMED_DROP = 1 << 11,
+	/* Shifted left by each route that is taken. */
+	USES_ROUTE = 1 << 12,
 };
 
-/* Fixed when the program is loaded. */
+/* Fixed when the program is loaded. The loader writes each into the instructions that use it. */
 struct config {
 	__u64 hash_seed[MAX_KEY_WORDS][2];
-	__u32 features;
-	__u32 table_bytes;
-	__u32 walk_steps;
-	__u32 padding;
+	__u64 features;
+	__u64 table_bytes;
+	__u64 walk_steps;
+	/* Where the kernel's xdp_buff has its flags, or 0 if a program may not read them. */
+	__u64 frame_flags_offset;
+};
+
+/* The high half of an immediate that the loader replaces. */
+enum placeholder {
+	/* The low half is an offset in the config. */
+	PLACEHOLDER_SETTING = 0x5e771260,
+	/* The low half is the features to test for. */
+	PLACEHOLDER_USES,
+	/* The address of the classifier's nodes, which the key words follow. */
+	PLACEHOLDER_TABLE,
+	/* The address of the first tree's entry for each kind of packet. */
+	PLACEHOLDER_KINDS,
+	/* The address of a zero, as the key of a map with one entry. */
+	PLACEHOLDER_ZERO,
+	/* The address of the heap's page 0, which holds the counters of all but large policies. */
+	PLACEHOLDER_FIRST_PAGE,
 };
 
 /* A packet as the classifier and the flow keys see it. The order is package classify's. */
@@ -81,13 +100,11 @@ enum family {
 	FAMILY_OTHER
 };
 
-/* How a flow key is cut from a packet: word i is field[i] under the mask of its IP version. */
-struct key_layout {
-	__u64 mask[MAX_KEY_WORDS][2];
-	__u8 field[MAX_KEY_WORDS];
-	__u8 words;
-	__u8 has_family;
-	__u8 padding;
+/* One word of a flow key is a field under a mask. */
+struct key_word {
+	/* For IPv4 and for IPv6. The two differ only for an address, which other packets lack. */
+	__u64 mask[2];
+	__u64 field;
 };
 
 /* A bucket gains num/den tokens a nanosecond and holds at most burst. A window has num 0, den 1. */
@@ -158,12 +175,13 @@ enum rule_flag {
 	RULE_OVERFLOW_DROPS = 1 << 6,
 };
 
-/* The ways through the program. All but the last are inlined. */
+/* The ways through the program, by the rule's flow key. All but the last are inlined. */
 enum route {
 	ROUTE_UNMETERED,
 	ROUTE_SHARED,
-	ROUTE_NARROW_KEY,
-	ROUTE_WIDE_KEY,
+	ROUTE_ONE_WORD,
+	ROUTE_TWO_WORDS,
+	ROUTE_FIVE_TUPLE,
 	ROUTE_GENERAL
 };
 
@@ -175,7 +193,8 @@ enum counter_index {
 	COUNT_MARKED,
 	COUNT_OVERFLOW,
 	COUNT_CONTENDED,
-	COUNT_SLOTS = 8,
+	COUNT_NEVER,
+	COUNT_SLOTS,
 	/* The device's own counters are at heap address 0. */
 	COUNT_UNMATCHED = 0,
 	COUNT_MALFORMED = 1,
@@ -191,7 +210,7 @@ struct counters {
 	struct counter of[COUNT_SLOTS];
 };
 
-/* A rule or a group. A two-colour bucket needs only the first cache line. */
+/* A rule or a group. A two-colour bucket without a flow key needs only the first cache line. */
 struct rule {
 	/* Heap addresses: of the counters, and of the shared set, home sets and spill sets. */
 	__u32 counters;
@@ -199,30 +218,35 @@ struct rule {
 	/* 0 without a flow key. */
 	__u32 home_sets;
 	__u32 spill_sets;
-	/* Where in the table its key_layout is. */
-	__u32 key_layout;
 	/* How often its limits have changed. */
 	__u32 edit;
 	__u8 route;
 	__u8 flags;
 	__s16 overhead;
+	__u8 meter;
+	__u8 slot_buckets;
+	__u8 key_words;
+	/* FAMILY_OTHER, which hides the packet's family, if the key has no address. */
+	__u8 least_family;
 	struct action action[COUNT_VIOLATE + 1];
 	struct limit limit[BUCKET_COUNT];
+
+	struct key_word first_word;
+	/* Where in the table the key's other words are. */
+	__u32 other_words;
+	__u32 parent;
 
 	__u64 window;
 	/* The fraction of a token by which a window's limit exceeds its burst, times window. */
 	__u64 window_fraction;
-	__u32 parent;
-	__u8 meter;
-	__u8 worst_outcome;
-	__u8 slot_buckets;
-	__u8 padding;
 
 	/* The latest edit: its time, the limits before it, and the longest refill after it. */
 	__u64 edited_at;
 	struct limit before[BUCKET_COUNT];
 	__u64 longest_refill;
-	__u64 reserved[4];
+
+	__u8 worst_outcome;
+	__u8 padding[7];
 };
 
 /* With a supplied clock, this precedes the frame as XDP metadata. */

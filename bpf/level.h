@@ -2,6 +2,7 @@
 /* Meters a packet at one level, a rule or a group, as one atomic step. */
 #pragma once
 
+#include "edit.h"
 #include "flows.h"
 #include "meter.h"
 
@@ -42,12 +43,11 @@ static __always_inline __u32 refuse(const struct place *at, struct shape s, __u3
 	return RED;
 }
 
-/* One try. Unless general, the rule is a two-colour bucket with no parent. */
-static __always_inline __u32 try_meter(const struct rule *r, const struct packet *p, struct shape s,
-				       const struct key *k, bool general, __u32 request)
+static __always_inline __u32 try_meter(const struct rule *r, struct packet *p, struct shape s,
+				       const struct key *k, __u32 request)
 {
-	struct place at = { .now = p->now };
-	enum search found = search(r, s, general, k, &at);
+	struct place at = { .now = p->now, .outdated = &p->outdated };
+	enum search found = search(r, s, k, &at);
 
 	if (unlikely(found != FOUND))
 		return found == NO_ROOM ? RED | OVERFLOWED : RED | CONTENDED;
@@ -55,17 +55,18 @@ static __always_inline __u32 try_meter(const struct rule *r, const struct packet
 	struct bucket *slot = slot_at(at.at.set, s, at.way);
 	struct reading m = { .now = at.now,
 			     .cost = r->flags & RULE_COUNTS_BYTES ? p->cost_in_bytes : 1 };
-	enum meter meter = general ? r->meter : METER_TWO_COLOR;
-	bool color_aware = general && uses(USES_SECOND_BUCKETS) && r->flags & RULE_COLOR_AWARE;
-	__u32 answer = judge(r, meter, slot,
-			     color_aware ? color_of_dscp(p->field[FIELD_DSCP]) : GREEN, &m);
-	bool overdraws = answer == RED && general && uses(USES_GROUPS) && request & IS_ASSURED;
+	bool color_aware = uses(USES_SECOND_BUCKETS) && r->flags & RULE_COLOR_AWARE;
+	__u32 answer =
+		judge(r, slot, color_aware ? color_of_dscp(p->field[FIELD_DSCP]) : GREEN, &m);
+	bool overdraws = answer == RED && uses(USES_GROUPS) && request & IS_ASSURED;
 
-	if (overdraws)
+	if (overdraws) {
 		answer = GREEN;
+		m.charges = CHARGE_OVERDRAFT;
+	}
 	if (answer == RED)
 		return refuse(&at, s, request);
-	if (general && uses(USES_GROUPS) && r->flags & RULE_HAS_GUARANTEE &&
+	if (uses(USES_GROUPS) && r->flags & RULE_HAS_GUARANTEE &&
 	    read_bucket(r, slot, BUCKET_GUARANTEE, &m)) {
 		m.charges |= CHARGE_GUARANTEE;
 		answer |= WITHIN_GUARANTEE;
@@ -76,72 +77,79 @@ static __always_inline __u32 try_meter(const struct rule *r, const struct packet
 	if (!lock_place(&at))
 		return RED | CONTENDED;
 	if (at.claims)
-		take_slot(&at, s, k);
-	if (overdraws)
-		set_debt(slot, r->limit, m.now,
-			 overdrawn(m.debt[BUCKET_COMMITTED], m.cost, r->limit));
-	charge(r, meter, slot, &m);
+		store_key(slot, &at.at.set->tag[at.way], s, k);
+	charge(r, slot, &m);
 	unlock_place(&at, s);
 	return answer;
 }
 
 /* Looks the rule up afresh, since a try can fail for having met a later edit. */
-__noinline __s32 try_level(const struct packet *p, __u32 index, __u32 request)
+__noinline __s32 try_level(struct packet *p, __u32 index, __u32 request)
 {
 	const struct rule *r = rule_at(index);
 	struct shape s = { BUCKET_COUNT, 0 };
 	struct key k = {};
+	__u64 rest[MAX_KEY_WORDS - 1] = {};
 
 	if (!p || !r)
 		return RED | CONTENDED;
-	if (uses(USES_NARROW_KEYS | USES_WIDE_KEYS) && r->home_sets &&
-	    !(request & USE_SHARED_SET)) {
-		const struct key_layout *layout = table_at(r->key_layout);
-
-		if (!layout)
-			return RED | CONTENDED;
-		s.buckets = uses(USES_SECOND_BUCKETS) ? r->slot_buckets : 1;
-		s.key_words = uses(USES_WIDE_KEYS) ? layout->words : 1;
-		if (s.buckets > 2 || s.key_words > MAX_KEY_WORDS || !cut_key(p, layout, s, &k))
+	if (uses(USES_KEYS) && r->key_words && !(request & USE_SHARED_SET)) {
+		s = shape_of(r);
+		if (!cut_key(p, r, s, rest, &k))
 			return RED | CONTENDED;
 	}
-	return try_meter(r, p, s, &k, true, request);
+	return try_meter(r, p, s, &k, request);
 }
 
-struct retry {
-	const struct packet *packet;
+/* A packet's visit to one level. */
+struct visit {
+	struct packet *packet;
 	__u32 index;
-	__u32 request;
-	__u32 answer;
+	__u16 request;
+	__u16 answer;
 };
 
-static __s64 retry_level(__u32 attempt, struct retry *again)
+/* Returns true once the answer is final. */
+static __always_inline bool settle_overflow(struct visit *v)
 {
-	again->answer = try_level(again->packet, again->index, again->request);
-	return !(again->answer & CONTENDED);
+	const struct rule *r = rule_at(v->index);
+
+	if (!r || r->flags & RULE_OVERFLOW_DROPS)
+		v->answer = OVERFLOWED | (v->request & IS_ASSURED ? GREEN : RED | MUST_DROP);
+	else if (r->flags & RULE_OVERFLOW_PASSES)
+		v->answer = OVERFLOWED | GREEN;
+	else
+		return false;
+	return true;
 }
 
-static __always_inline __u32 insist(const struct packet *p, __u32 index, __u32 request)
+/* Removes what stood in the last try's way, and tries again. Stops the loop at a final answer. */
+static __s64 try_again(__unused __u32 attempt, struct visit *v)
 {
-	struct retry again = { p, index, request, try_level(p, index, request) };
-
-	if (unlikely(again.answer & CONTENDED))
-		bpf_loop(MAX_TRIES, retry_level, &again, 0);
-	return again.answer;
+	if (v->answer == (RED | OVERFLOWED)) {
+		if (settle_overflow(v))
+			return 1;
+		v->request |= USE_SHARED_SET;
+	}
+	if (v->packet->outdated)
+		catch_up(v->index, v->packet->outdated);
+	v->packet->outdated = 0;
+	v->answer = try_level(v->packet, v->index, v->request);
+	if (!(v->request & USE_SHARED_SET))
+		return !(v->answer & (CONTENDED | OVERFLOWED));
+	v->answer |= OVERFLOWED;
+	return !(v->answer & CONTENDED);
 }
 
 /* Meters a packet at one level, and applies that level's overflow setting. */
-__noinline __s32 visit(const struct packet *p, __u32 index, __u32 request)
+static __always_inline __u32 visit(struct packet *p, __u32 index, __u32 request)
 {
-	__u32 answer = insist(p, index, request);
+	__u32 answer = try_level(p, index, request);
 
-	if (likely(!(answer & OVERFLOWED)))
+	if (likely(!(answer & (CONTENDED | OVERFLOWED))))
 		return answer;
-	const struct rule *r = rule_at(index);
+	struct visit v = { p, index, request, answer };
 
-	if (!r || r->flags & RULE_OVERFLOW_DROPS)
-		return request & IS_ASSURED ? GREEN | OVERFLOWED : RED | OVERFLOWED | MUST_DROP;
-	if (r->flags & RULE_OVERFLOW_PASSES)
-		return GREEN | OVERFLOWED;
-	return insist(p, index, request | USE_SHARED_SET) | OVERFLOWED;
+	bpf_loop(MAX_TRIES, try_again, &v, 0);
+	return v.answer;
 }

@@ -9,13 +9,22 @@
 
 #include "layout.h"
 
+#define __unused __attribute__((unused))
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 
-const volatile struct config config;
-
-/* The classifier's nodes and the key layouts. The loader gives it its real size. */
-const __u8 table[8] SEC(".rodata.table") __attribute__((aligned(8)));
+/* Reading a constant from a map would cost a packet three instructions more, a dozen times. */
+#define filled_in(placeholder, what)                                                               \
+	({                                                                                         \
+		__u64 value;                                                                       \
+		asm volatile("%0 = %1 ll"                                                          \
+			     : "=r"(value)                                                         \
+			     : "i"((__u64)(placeholder) << 32 | (what)));                          \
+		value;                                                                             \
+	})
+#define setting(name) filled_in(PLACEHOLDER_SETTING, __builtin_offsetof(struct config, name))
+#define address_of(placeholder) ((__u8 *)filled_in(placeholder, 0))
+#define uses(features) filled_in(PLACEHOLDER_USES, features)
 
 struct page {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -48,41 +57,49 @@ struct {
 	__array(values, struct rules);
 } policer_rules SEC(".maps");
 
-static __always_inline bool uses(enum feature feature)
-{
-	return config.features & feature;
-}
-
 static __always_inline struct rule *rule_at(__u32 index)
 {
-	__u32 only = 0;
-	void *rules = bpf_map_lookup_elem(&policer_rules, &only);
+	void *rules = bpf_map_lookup_elem(&policer_rules, address_of(PLACEHOLDER_ZERO));
 
 	return likely(rules) ? bpf_map_lookup_elem(rules, &index) : NULL;
 }
 
 static __always_inline void *heap_at(__u32 address)
 {
-	__u32 number = address / PAGE_UNITS, only = 0;
+	__u32 number = address / PAGE_UNITS;
 	void *page = bpf_map_lookup_elem(&policer_heap, &number);
 
 	if (unlikely(!page))
 		return NULL;
-	__u8 *bytes = bpf_map_lookup_elem(page, &only);
+	__u8 *bytes = bpf_map_lookup_elem(page, address_of(PLACEHOLDER_ZERO));
 
-	return likely(bytes) ? bytes + (__u64)(address % PAGE_UNITS) * UNIT_BYTES : NULL;
+	if (unlikely(!bytes))
+		return NULL;
+	bytes += (__u64)(address % PAGE_UNITS) * UNIT_BYTES;
+	__builtin_assume(bytes != NULL);
+	return bytes;
 }
 
-/* The loader pads the table, so that any object may start at up to table_bytes. */
+/* The loader pads the table, so that any object may start at an offset that passes. */
+static __always_inline bool in_table(__u64 *offset)
+{
+	/* Keeps the checked register the one that is used. */
+	barrier_var(*offset);
+	if (unlikely(*offset > setting(table_bytes)))
+		return false;
+	barrier_var(*offset);
+	return true;
+}
+
 static __always_inline const void *table_at(__u64 offset)
 {
-	const __u8 *start = table;
+	return address_of(PLACEHOLDER_TABLE) + offset;
+}
 
-	/* Hides the declared size, and keeps the checked register the one that is used. */
-	barrier_var(start);
-	barrier_var(offset);
-	if (unlikely(offset > config.table_bytes))
-		return NULL;
-	barrier_var(offset);
-	return start + offset;
+/* A zero that the verifier cannot know for one. */
+static __always_inline __u64 secret_zero(void)
+{
+	return ((const struct counters *)address_of(PLACEHOLDER_FIRST_PAGE))
+		->of[COUNT_NEVER]
+		.packets;
 }

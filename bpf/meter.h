@@ -14,6 +14,8 @@ enum {
 	CHARGE_COMMITTED = 1 << BUCKET_COMMITTED,
 	CHARGE_SECOND = 1 << BUCKET_SECOND,
 	CHARGE_GUARANTEE = 1 << BUCKET_GUARANTEE,
+	/* The committed bucket, though the packet does not fit it. */
+	CHARGE_OVERDRAFT = 1 << BUCKET_COUNT,
 	CHARGE_BOTH = CHARGE_COMMITTED | CHARGE_SECOND,
 };
 
@@ -55,27 +57,26 @@ static __always_inline enum color charged(struct reading *m, __u32 charges, enum
 	return color;
 }
 
-struct wide {
-	__u64 high;
-	__u64 low;
-};
-
-static __always_inline struct wide multiply_add(__u64 a, __u64 b, __u64 c)
+/* The high half of a * b. */
+static __always_inline __u64 multiply_high(__u64 a, __u64 b)
 {
-	__u64 a0 = (__u32)a, a1 = a >> 32, b0 = (__u32)b, b1 = b >> 32;
-	__u64 low = a0 * b0 + (__u32)c;
-	__u64 middle = a1 * b0 + (low >> 32) + (c >> 32);
-	__u64 other = a0 * b1 + (__u32)middle;
+	__u64 middle = (a >> 32) * (__u32)b + ((__u64)(__u32)a * (__u32)b >> 32);
+	__u64 other = (__u32)a * (b >> 32) + (__u32)middle;
 
-	return (struct wide){ a1 * b1 + (middle >> 32) + (other >> 32), other << 32 | (__u32)low };
+	return (a >> 32) * (b >> 32) + (middle >> 32) + (other >> 32);
 }
 
 /* Whether a * b <= c * d + e. */
-__noinline __s32 product_within(__u64 a, __u64 b, __u64 c, __u64 d, __u64 e)
+static __always_inline bool product_within(__u64 a, __u64 b, __u64 c, __u64 d, __u64 e)
 {
-	struct wide left = multiply_add(a, b, 0), right = multiply_add(c, d, e);
+	__u64 low = c * d + e;
+	/* The high half of the right side less the left, with the carry and the borrow. */
+	__s64 ahead = (low < e) - (low < a * b);
 
-	return left.high != right.high ? left.high < right.high : left.low <= right.low;
+	barrier_var(ahead);
+	ahead += multiply_high(c, d);
+	barrier_var(ahead);
+	return ahead >= (__s64)multiply_high(a, b);
 }
 
 static __always_inline __u64 window_end(const struct rule *r, const struct bucket *slot, __u64 now)
@@ -109,10 +110,11 @@ static __always_inline bool excess_fits(const struct rule *r, const struct readi
 }
 
 /* Colours a packet that arrived with the given colour, and notes in m what it would be charged. */
-static __always_inline enum color judge(const struct rule *r, enum meter meter,
-					const struct bucket *slot, enum color arrived,
-					struct reading *m)
+static __always_inline enum color judge(const struct rule *r, const struct bucket *slot,
+					enum color arrived, struct reading *m)
 {
+	enum meter meter = r->meter;
+
 	if (meter == METER_NONE)
 		return GREEN;
 	bool green = read_bucket(r, slot, BUCKET_COMMITTED, m) && arrived == GREEN;
@@ -149,10 +151,13 @@ static __always_inline void charge_bucket(const struct rule *r, struct bucket *s
 		set_debt(&slot[i], &r->limit[i], m->now, m->debt[i] + m->cost * r->limit[i].den);
 }
 
-static __always_inline void charge(const struct rule *r, enum meter meter, struct bucket *slot,
+static __always_inline void charge(const struct rule *r, struct bucket *slot,
 				   const struct reading *m)
 {
-	if (is_window(meter)) {
+	if (uses(USES_GROUPS) && m->charges & CHARGE_OVERDRAFT) {
+		set_debt(slot, r->limit, m->now,
+			 overdrawn(m->debt[BUCKET_COMMITTED], m->cost, r->limit));
+	} else if (is_window(r->meter)) {
 		charge_window(r, slot, m);
 	} else {
 		charge_bucket(r, slot, BUCKET_COMMITTED, m);

@@ -24,11 +24,22 @@ enum {
 struct packet {
 	__u64 field[FIELD_COUNT];
 	__u64 now;
-	/* The length with the rule's overhead. */
+	/* The length with the rule's overhead, which its groups charge too. */
 	__u32 cost_in_bytes;
+	/* The set that made the last try fail, by not having met the latest edit; else 0. */
+	__u32 outdated;
+	/* The index of the rule that it met. */
+	__u32 rule;
 	__u8 family;
 	/* Where the top label and the IP header are; 0 if the frame has none. */
 	__u8 mpls_offset;
 	__u8 ip_offset;
 	__u8 padding;
 };
+
+static __always_inline __u64 cost_in_bytes(const struct rule *r, const struct packet *p)
+{
+	__s64 cost = (__s64)p->field[FIELD_LENGTH] + r->overhead;
+
+	return likely(cost > 0) ? cost : 1;
+}

@@ -22,6 +22,9 @@ enum {
 	MAX_MPLS_LABELS = 8,
 	MAX_EXTENSION_HEADERS = 8,
 
+	/* XDP_FLAGS_HAS_FRAGS */
+	HAS_MORE_BUFFERS = 1,
+	ETH_TYPE_WORD = 6,
 	MPLS_BOTTOM_OF_STACK = 0x100,
 	PPPOE_HEADER_BYTES = 6,
 	PPP_IPV4 = 0x21,
@@ -42,7 +45,25 @@ struct cursor {
 	__u32 offset;
 	/* Where the packet ends: the frame's length, or less if its IP header says so. */
 	__u32 end;
+	/* So many bytes are known to lie in the first buffer. */
+	__u32 checked;
 };
+
+extern void *bpf_cast_to_kern_ctx(void *context) __ksym;
+
+/* The cast costs nothing, where the return from a helper can cost as much as the whole parser. */
+static __always_inline __u32 length_of(struct xdp_md *frame)
+{
+	__u64 flags_offset = setting(frame_flags_offset);
+
+	if (likely(flags_offset)) {
+		const __u8 *buffer = bpf_cast_to_kern_ctx(frame);
+
+		if (likely(!(*(const __u32 *)(buffer + flags_offset) & HAS_MORE_BUFFERS)))
+			return (__u64)frame->data_end - frame->data;
+	}
+	return bpf_xdp_get_buff_len(frame);
+}
 
 /* The result is good until the next peek. */
 static __always_inline const void *peek(const struct cursor *c, __u32 size)
@@ -52,6 +73,9 @@ static __always_inline const void *peek(const struct cursor *c, __u32 size)
 
 	const __u8 *header = (const __u8 *)(__u64)c->frame->data + c->offset;
 
+	__builtin_assume(header != NULL);
+	if (c->checked && c->offset + size <= c->checked)
+		return header;
 	return likely(header + size <= (const __u8 *)(__u64)c->frame->data_end) ? header : NULL;
 }
 
@@ -142,12 +166,16 @@ static __always_inline bool is_extension(__u8 proto)
 /* Leaves the fragment state and the last next-header in kind. */
 static __always_inline bool skip_extensions(struct cursor *c, __u32 *kind)
 {
-	for (__u32 seen = 0; is_extension(*kind); seen++) {
+	/* Linux 6.1 takes this loop, as compiled, for an endless one. */
+#pragma unroll
+	for (__u32 seen = 0; seen < MAX_EXTENSION_HEADERS; seen++) {
+		if (!is_extension(*kind))
+			return true;
 		const struct {
 			__u8 next;
 			__u8 length;
 			__be16 fragment;
-		} *header = seen < MAX_EXTENSION_HEADERS ? peek(c, sizeof(*header)) : NULL;
+		} *header = peek(c, sizeof(*header));
 		__u8 proto = *kind;
 
 		if (!header)
@@ -161,11 +189,11 @@ static __always_inline bool skip_extensions(struct cursor *c, __u32 *kind)
 		c->offset += 8;
 		if (header->fragment & bpf_htons(IPV6_FRAGMENT_OFFSET)) {
 			*kind = KIND_LATER_FRAGMENT | header->next;
-			break;
+			return true;
 		}
 		*kind |= KIND_FIRST_FRAGMENT;
 	}
-	return true;
+	return !is_extension(*kind);
 }
 
 static __always_inline bool parse_ipv6(struct cursor *c, struct packet *p)
@@ -277,19 +305,16 @@ static __always_inline bool skip_encapsulation(struct cursor *c, struct packet *
 
 static __always_inline bool parse_frame(struct cursor *c, struct packet *p)
 {
-	const struct ethhdr *ethernet = peek(c, sizeof(*ethernet));
+	const __be16 *ethernet = peek(c, ETH_HLEN);
 
 	if (unlikely(!ethernet))
 		return false;
-	__be16 type = ethernet->h_proto;
+	__be16 type = ethernet[ETH_TYPE_WORD];
 
-	c->offset = sizeof(*ethernet);
-	/* Untagged IPv4 gets a copy of its own, in which every offset is a constant. */
-	if (!c->copy && likely(type == bpf_htons(ETH_P_IP)))
-		return parse_ipv4(c, p);
-	if (unlikely(type != bpf_htons(ETH_P_IPV6)) && !skip_encapsulation(c, p, &type))
+	c->offset = ETH_HLEN;
+	if (!skip_encapsulation(c, p, &type))
 		return false;
-	if (likely(type == bpf_htons(ETH_P_IPV6)))
+	if (type == bpf_htons(ETH_P_IPV6))
 		return parse_ipv6(c, p);
 	if (type == bpf_htons(ETH_P_IP))
 		return parse_ipv4(c, p);
@@ -310,11 +335,29 @@ __noinline __s32 parse_by_copying(struct xdp_md *frame, struct packet *p)
 	return parse_frame(&c, p);
 }
 
+/* Untagged IP gets copies of its own, in which every offset is a constant. */
+static __always_inline bool parse_in_place(struct cursor *c, struct packet *p)
+{
+	enum {
+		THROUGH_TCP_FLAGS = ETH_HLEN + sizeof(struct iphdr) + TCP_FLAGS_OFFSET + 1
+	};
+	const __be16 *start = peek(c, THROUGH_TCP_FLAGS);
+	struct cursor untagged = {
+		.frame = c->frame, .offset = ETH_HLEN, .end = c->end, .checked = THROUGH_TCP_FLAGS
+	};
+
+	if (likely(start && start[ETH_TYPE_WORD] == bpf_htons(ETH_P_IP)))
+		return parse_ipv4(&untagged, p);
+	if (likely(start && start[ETH_TYPE_WORD] == bpf_htons(ETH_P_IPV6)))
+		return parse_ipv6(&untagged, p);
+	return parse_frame(c, p);
+}
+
 /* Returns false for a malformed packet. */
 static __always_inline bool parse(struct xdp_md *frame, __u32 length, struct packet *p)
 {
 	struct cursor c = { .frame = frame, .end = length };
 
 	*p = (struct packet){ .field = { [FIELD_VLAN] = UNTAGGED, [FIELD_LENGTH] = length } };
-	return likely(parse_frame(&c, p)) || parse_by_copying(frame, p);
+	return likely(parse_in_place(&c, p)) || parse_by_copying(frame, p);
 }

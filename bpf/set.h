@@ -25,6 +25,13 @@ struct view {
 	__u32 version;
 };
 
+/* The masks change nothing, but show the verifier that a set ends within its page's tail. */
+static __always_inline struct shape shape_of(const struct rule *r)
+{
+	return (struct shape){ uses(USES_SECOND_BUCKETS) ? r->slot_buckets & 3 : 1,
+			       uses(USES_WIDE_KEYS) ? r->key_words & 7 : 1 };
+}
+
 /* x86 keeps loads in order, and stores. Elsewhere, an exchange is the fence that BPF offers. */
 static __always_inline void fence(void)
 {
@@ -62,8 +69,11 @@ static __always_inline bool unchanged(const struct view *v)
 
 static __always_inline bool lock(const struct view *v)
 {
-	return likely(__sync_val_compare_and_swap(&v->set->version, v->version, v->version + 1) ==
-		      v->version);
+	__u32 found = __sync_val_compare_and_swap(&v->set->version, v->version, v->version + 1);
+
+	/* Else the compiler makes a flag of the comparison first, and then tests the flag. */
+	barrier_var(found);
+	return likely(found == v->version);
 }
 
 static __always_inline void unlock(const struct view *v)
@@ -84,7 +94,15 @@ static __always_inline __u32 set_units(struct shape s)
 
 static __always_inline struct bucket *slot_at(struct set *set, struct shape s, __u64 way)
 {
-	return (struct bucket *)((__u8 *)(set + 1) + way * slot_bytes(s));
+	__u64 bytes = slot_bytes(s);
+
+	if (__builtin_constant_p(bytes))
+		return (struct bucket *)((__u8 *)(set + 1) + way * bytes);
+	/* Else the compiler keeps each slot's offset on the stack, which has no room for them. */
+	barrier_var(bytes);
+	/* The cast changes nothing, but older verifiers know no bound for a product of variables.
+	 */
+	return (struct bucket *)((__u8 *)(set + 1) + (__u8)(way * bytes));
 }
 
 static __always_inline __u64 *key_in(struct bucket *slot, struct shape s)

@@ -37,12 +37,12 @@ const (
 )
 
 type bpfConfig struct {
-	_          structs.HostLayout
-	HashSeed   [5][2]uint64
-	Features   uint32
-	TableBytes uint32
-	WalkSteps  uint32
-	Padding    uint32
+	_                structs.HostLayout
+	HashSeed         [5][2]uint64
+	Features         uint64
+	TableBytes       uint64
+	WalkSteps        uint64
+	FrameFlagsOffset uint64
 }
 
 type bpfConstant uint32
@@ -57,6 +57,7 @@ const (
 	bpfConstantMAX_KEY_WORDS         bpfConstant = 5
 	bpfConstantMAX_GROUP_LEVELS      bpfConstant = 3
 	bpfConstantMAX_INLINE_STEPS      bpfConstant = 24
+	bpfConstantKIND_COUNT            bpfConstant = 4096
 	bpfConstantTAG_FAMILY_BITS       bpfConstant = 2
 	bpfConstantREFUSAL_MANTISSA_BITS bpfConstant = 9
 	bpfConstantRESULT_UNMATCHED      bpfConstant = 2147483647
@@ -79,6 +80,7 @@ const (
 	bpfCounterIndexCOUNT_MARKED    bpfCounterIndex = 4
 	bpfCounterIndexCOUNT_OVERFLOW  bpfCounterIndex = 5
 	bpfCounterIndexCOUNT_CONTENDED bpfCounterIndex = 6
+	bpfCounterIndexCOUNT_NEVER     bpfCounterIndex = 7
 	bpfCounterIndexCOUNT_SLOTS     bpfCounterIndex = 8
 	bpfCounterIndexCOUNT_UNMATCHED bpfCounterIndex = 0
 	bpfCounterIndexCOUNT_MALFORMED bpfCounterIndex = 1
@@ -115,15 +117,15 @@ const (
 	bpfFeatureUSES_FENCES         bpfFeature = 2
 	bpfFeatureUSES_MANY_TREES     bpfFeature = 4
 	bpfFeatureUSES_LONG_WALKS     bpfFeature = 8
-	bpfFeatureUSES_SHARED_BUCKETS bpfFeature = 16
-	bpfFeatureUSES_NARROW_KEYS    bpfFeature = 32
-	bpfFeatureUSES_WIDE_KEYS      bpfFeature = 64
-	bpfFeatureUSES_TRANSPORT_KEYS bpfFeature = 128
-	bpfFeatureUSES_SECOND_BUCKETS bpfFeature = 256
-	bpfFeatureUSES_WINDOWS        bpfFeature = 512
-	bpfFeatureUSES_GROUPS         bpfFeature = 1024
-	bpfFeatureUSES_MARKS          bpfFeature = 2048
-	bpfFeatureUSES_MALFORMED_DROP bpfFeature = 4096
+	bpfFeatureUSES_KEYS           bpfFeature = 16
+	bpfFeatureUSES_WIDE_KEYS      bpfFeature = 32
+	bpfFeatureUSES_TRANSPORT_KEYS bpfFeature = 64
+	bpfFeatureUSES_SECOND_BUCKETS bpfFeature = 128
+	bpfFeatureUSES_WINDOWS        bpfFeature = 256
+	bpfFeatureUSES_GROUPS         bpfFeature = 512
+	bpfFeatureUSES_MARKS          bpfFeature = 1024
+	bpfFeatureUSES_MALFORMED_DROP bpfFeature = 2048
+	bpfFeatureUSES_ROUTE          bpfFeature = 4096
 )
 
 type bpfField uint32
@@ -144,13 +146,10 @@ const (
 	bpfFieldFIELD_COUNT     bpfField = 12
 )
 
-type bpfKeyLayout struct {
-	_         structs.HostLayout
-	Mask      [5][2]uint64
-	Field     [5]uint8
-	Words     uint8
-	HasFamily uint8
-	Padding   uint8
+type bpfKeyWord struct {
+	_     structs.HostLayout
+	Mask  [2]uint64
+	Field uint64
 }
 
 type bpfLimit struct {
@@ -172,6 +171,17 @@ const (
 	bpfMeterMETER_SLIDING_WINDOW bpfMeter = 6
 )
 
+type bpfPlaceholder uint32
+
+const (
+	bpfPlaceholderPLACEHOLDER_SETTING    bpfPlaceholder = 1584861792
+	bpfPlaceholderPLACEHOLDER_USES       bpfPlaceholder = 1584861793
+	bpfPlaceholderPLACEHOLDER_TABLE      bpfPlaceholder = 1584861794
+	bpfPlaceholderPLACEHOLDER_KINDS      bpfPlaceholder = 1584861795
+	bpfPlaceholderPLACEHOLDER_ZERO       bpfPlaceholder = 1584861796
+	bpfPlaceholderPLACEHOLDER_FIRST_PAGE bpfPlaceholder = 1584861797
+)
+
 type bpfProbe struct {
 	_       structs.HostLayout
 	Now     uint64
@@ -186,9 +196,10 @@ type bpfRoute uint32
 const (
 	bpfRouteROUTE_UNMETERED  bpfRoute = 0
 	bpfRouteROUTE_SHARED     bpfRoute = 1
-	bpfRouteROUTE_NARROW_KEY bpfRoute = 2
-	bpfRouteROUTE_WIDE_KEY   bpfRoute = 3
-	bpfRouteROUTE_GENERAL    bpfRoute = 4
+	bpfRouteROUTE_ONE_WORD   bpfRoute = 2
+	bpfRouteROUTE_TWO_WORDS  bpfRoute = 3
+	bpfRouteROUTE_FIVE_TUPLE bpfRoute = 4
+	bpfRouteROUTE_GENERAL    bpfRoute = 5
 )
 
 type bpfRule struct {
@@ -197,24 +208,26 @@ type bpfRule struct {
 	Sets           uint32
 	HomeSets       uint32
 	SpillSets      uint32
-	KeyLayout      uint32
 	Edit           uint32
 	Route          uint8
 	Flags          uint8
 	Overhead       int16
+	Meter          uint8
+	SlotBuckets    uint8
+	KeyWords       uint8
+	LeastFamily    uint8
 	Action         [3]bpfAction
 	Limit          [3]bpfLimit
+	FirstWord      bpfKeyWord
+	OtherWords     uint32
+	Parent         uint32
 	Window         uint64
 	WindowFraction uint64
-	Parent         uint32
-	Meter          uint8
-	WorstOutcome   uint8
-	SlotBuckets    uint8
-	Padding        uint8
 	EditedAt       uint64
 	Before         [3]bpfLimit
 	LongestRefill  uint64
-	Reserved       [4]uint64
+	WorstOutcome   uint8
+	Padding        [7]uint8
 }
 
 type bpfRuleFlag uint32
@@ -245,9 +258,7 @@ const (
 	bpfMapPolicerHeap  = "policer_heap"
 	bpfMapPolicerRules = "policer_rules"
 	bpfProgPolicer     = "policer"
-	bpfVarConfig       = "config"
 	bpfVarSharedTypes  = "shared_types"
-	bpfVarTable        = "table"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -307,9 +318,7 @@ type bpfMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
-	Config      *ebpf.VariableSpec `ebpf:"config"`
 	SharedTypes *ebpf.VariableSpec `ebpf:"shared_types"`
-	Table       *ebpf.VariableSpec `ebpf:"table"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -347,9 +356,7 @@ func (m *bpfMaps) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
-	Config      *ebpf.Variable `ebpf:"config"`
 	SharedTypes *ebpf.Variable `ebpf:"shared_types"`
-	Table       *ebpf.Variable `ebpf:"table"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.

@@ -48,7 +48,7 @@ func (p *Policer) Flows(name string) (iter.Seq[Flow], error) {
 		return nil, err
 	}
 	rule, c := p.entries[i], &p.instance.rules[i]
-	layout := keyLayout(rule)
+	layout := layoutOf(rule)
 	return func(yield func(Flow) bool) {
 		for s := range slots {
 			flow := decodeKey(rule.Per, &layout, bpfFamily(s.tag&(1<<bpfConstantTAG_FAMILY_BITS-1)), s.key)
@@ -85,31 +85,31 @@ func (p *Policer) liveSlots(i int) (iter.Seq[*slot], error) {
 	if err := p.mapState(); err != nil {
 		return nil, err
 	}
-	c, words := &p.instance.rules[i], keyLayout(p.entries[i]).Words
+	c := &p.instance.rules[i]
 	first, count, ways := c.Sets, uint32(1), 1
-	if words > 0 {
+	if c.KeyWords > 0 {
 		first, count, ways = first+uint32(bpfConstantSHARED_SET_UNITS), c.HomeSets+c.SpillSets, int(bpfConstantWAYS)
 	}
 	// Mapping every page now leaves nothing to fail later.
-	for page := first / pageUnits; page <= (first+(count-1)*c.setUnits(words))/pageUnits; page++ {
+	for page := first / pageUnits; page <= (first+(count-1)*c.setUnits())/pageUnits; page++ {
 		if _, err := p.heap.at(page * pageUnits); err != nil {
 			return nil, err
 		}
 	}
 	return func(yield func(*slot) bool) {
-		set := make([]byte, sizeOf[bpfSet]()+ways*c.slotBytes(words))
+		set := make([]byte, sizeOf[bpfSet]()+ways*c.slotBytes())
 		head := &overlay[bpfSet](set, 1)[0]
 		s := slot{now: p.now()}
 		for n := range count {
-			memory, _ := p.heap.at(first + n*c.setUnits(words))
+			memory, _ := p.heap.at(first + n*c.setUnits())
 			if !copySet(set, memory) {
 				continue
 			}
 			s.clock, s.missedEdits = head.Clock, int32(c.Edit-head.Edit)
 			for way := range ways {
-				at := set[sizeOf[bpfSet]()+way*c.slotBytes(words):]
+				at := set[sizeOf[bpfSet]()+way*c.slotBytes():]
 				s.buckets, s.tag = overlay[bpfBucket](at, int(c.SlotBuckets)), head.Tag[way]
-				s.key = overlay[uint64](at[c.slotBytes(0):], int(words))
+				s.key = overlay[uint64](at[c.bucketBytes():], int(c.KeyWords))
 				if s.isLive(c) && !yield(&s) {
 					return
 				}

@@ -79,8 +79,25 @@ func (p *heapPlan) pageCount() uint32 {
 	return (end + pageUnits - 1) / pageUnits
 }
 
+const pageMap = "policer_page"
+
+func newPage() (*ebpf.Map, error) {
+	return ebpf.NewMap(&ebpf.MapSpec{
+		Name: pageMap, Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE, KeySize: 4, ValueSize: pageBytes, MaxEntries: 1,
+	})
+}
+
+// firstPage returns page 0 of a list, or a new page if the list is nil.
+func firstPage(list *ebpf.Map) (page *ebpf.Map, err error) {
+	if list == nil {
+		return newPage()
+	}
+	err = list.Lookup(uint32(0), &page)
+	return page, err
+}
+
 // fill gives a new list its pages.
-func (p *heapPlan) fill(list, old *ebpf.Map, pageSpec *ebpf.MapSpec) error {
+func (p *heapPlan) fill(list, old, first *ebpf.Map) error {
 	// Each insertion waits for an RCU grace period, and those that wait together share one.
 	const together = 256
 	var inserts errgroup.Group
@@ -89,10 +106,13 @@ func (p *heapPlan) fill(list, old *ebpf.Map, pageSpec *ebpf.MapSpec) error {
 	for number, kept := range pages {
 		inserts.Go(func() (err error) {
 			var page *ebpf.Map
-			if kept {
+			switch {
+			case number == 0:
+				return list.Put(number, first)
+			case kept:
 				err = old.Lookup(number, &page)
-			} else {
-				page, err = ebpf.NewMap(pageSpec)
+			default:
+				page, err = newPage()
 			}
 			if err != nil {
 				return err

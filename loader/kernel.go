@@ -64,6 +64,7 @@ func needCapabilities(task string, capabilities ...int) error {
 
 // explain puts a failed BPF call in the operator's terms.
 func explain(err error) error {
+	var refusal *ebpf.VerifierError
 	switch {
 	case errors.As(err, new(*policy.Error)):
 		return err
@@ -74,6 +75,9 @@ func explain(err error) error {
 		return fmt.Errorf("the kernel has no memory for this policy; free some, or lower max-flows: %w", unix.ENOMEM)
 	case errors.Is(features.HaveProgramHelper(ebpf.XDP, asm.FnXdpGetBuffLen), ebpf.ErrNotSupported):
 		return errors.New("this kernel is too old, or built without BPF: the policer needs Linux 5.18 or later")
+	case errors.As(err, &refusal):
+		// Not wrapped: the verifier says EACCES, which would pass for a lack of privileges.
+		return fmt.Errorf("this kernel refused the XDP program, which is a fault in the policer: %s", fmt.Sprintf("%-5v", refusal))
 	}
 	return err
 }

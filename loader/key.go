@@ -9,26 +9,26 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-// keyLayout returns the narrowest layout that holds a rule's flow key.
-func keyLayout(r *policy.Rule) bpfKeyLayout {
-	var layout bpfKeyLayout
-	add := func(field bpfField, ipv4, ipv6 uint64) {
-		layout.Field[layout.Words], layout.Mask[layout.Words] = uint8(field), [2]uint64{ipv4, ipv6}
-		layout.Words++
-	}
-	addAddress := func(key policy.AddressKey, high, low bpfField) {
-		if !key.Used {
-			return
-		}
-		layout.HasFamily = 1
-		add(high, topBits(key.Bits4)>>32, topBits(key.Bits6))
-		if key.Bits6 > 64 && mayMatchIPv6(&r.Match) {
-			add(low, 0, topBits(key.Bits6-64))
-		}
-	}
-	addAddress(r.Per.Src, bpfFieldFIELD_SRC_HIGH, bpfFieldFIELD_SRC_LOW)
-	addAddress(r.Per.Dst, bpfFieldFIELD_DST_HIGH, bpfFieldFIELD_DST_LOW)
+// keyLayout is how the program cuts a flow key from a packet.
+type keyLayout struct {
+	word       [bpfConstantMAX_KEY_WORDS]bpfKeyWord
+	words      uint8
+	hasAddress bool
+}
 
+// fiveTuple has a route of its own, which takes the addresses as they are.
+var fiveTuple = layoutOf(&policy.Rule{Per: policy.FlowKey{
+	Src: policy.AddressKey{Used: true, Bits4: 32, Bits6: 128}, Dst: policy.AddressKey{Used: true, Bits4: 32, Bits6: 128},
+	SrcPort: true, DstPort: true, Proto: true,
+}})
+
+// layoutOf returns the narrowest layout that holds a rule's flow key.
+func layoutOf(r *policy.Rule) keyLayout {
+	var layout keyLayout
+	add := func(field bpfField, ipv4, ipv6 uint64) {
+		layout.word[layout.words] = bpfKeyWord{Field: uint64(field), Mask: [2]uint64{ipv4, ipv6}}
+		layout.words++
+	}
 	var transport uint64
 	for i, used := range []bool{r.Per.SrcPort, r.Per.DstPort, r.Per.Proto, r.Per.VLAN} {
 		if used {
@@ -38,6 +38,19 @@ func keyLayout(r *policy.Rule) bpfKeyLayout {
 	if transport != 0 {
 		add(bpfFieldFIELD_TRANSPORT, transport, transport)
 	}
+
+	addAddress := func(key policy.AddressKey, high, low bpfField) {
+		if !key.Used {
+			return
+		}
+		layout.hasAddress = true
+		add(high, topBits(key.Bits4)>>32, topBits(key.Bits6))
+		if key.Bits6 > 64 && mayMatchIPv6(&r.Match) {
+			add(low, 0, topBits(key.Bits6-64))
+		}
+	}
+	addAddress(r.Per.Src, bpfFieldFIELD_SRC_HIGH, bpfFieldFIELD_SRC_LOW)
+	addAddress(r.Per.Dst, bpfFieldFIELD_DST_HIGH, bpfFieldFIELD_DST_LOW)
 	return layout
 }
 
@@ -53,10 +66,10 @@ func mayMatchIPv6(m *policy.Match) bool {
 }
 
 // decodeKey undoes a layout.
-func decodeKey(per policy.FlowKey, layout *bpfKeyLayout, family bpfFamily, key []uint64) Flow {
+func decodeKey(per policy.FlowKey, layout *keyLayout, family bpfFamily, key []uint64) Flow {
 	var field [bpfFieldFIELD_COUNT]uint64
 	for i, word := range key {
-		field[layout.Field[i]] = word
+		field[layout.word[i].Field] = word
 	}
 	transport := field[bpfFieldFIELD_TRANSPORT]
 	return Flow{

@@ -3,6 +3,7 @@ package loader
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/cilium/ebpf"
@@ -10,8 +11,6 @@ import (
 
 	"github.com/xdp-policer/policer/policy/classify"
 )
-
-const tableSection = ".rodata.table"
 
 var compiledSpec = sync.OnceValues(loadBpf)
 
@@ -33,6 +32,8 @@ func load(p *plan, text []byte, old *instance, now func() uint64) (_ *instance, 
 	var oldHeap *ebpf.Map
 	if old == nil {
 		_, _ = rand.Read(bytesOf(&in.stamp.HashSeed)) // never fails
+		// An odd multiplier loses no bit of a key.
+		in.stamp.HashSeed[0][0] |= 1
 	} else {
 		in.stamp.HashSeed, oldHeap = old.stamp.HashSeed, old.maps[bpfMapPolicerHeap]
 	}
@@ -42,63 +43,84 @@ func load(p *plan, text []byte, old *instance, now func() uint64) (_ *instance, 
 	in.capacity -= in.capacity % sizeOf[bpfRule]()
 
 	p.place(old)
-	spec, err := in.specialize(p)
+	first, err := firstPage(oldHeap)
 	if err != nil {
 		return nil, err
 	}
-	var loaded struct {
-		bpfPrograms
-		bpfMaps
+	defer first.Close()
+	if err := in.loadProgram(p, first); err != nil {
+		return nil, err
 	}
-	if err := spec.LoadAndAssign(&loaded, nil); err != nil {
-		return nil, fmt.Errorf("load the XDP program: %w", err)
-	}
-	in.program, in.maps[bpfMapPolicerHeap], in.maps[bpfMapPolicerRules] = loaded.Policer, loaded.PolicerHeap, loaded.PolicerRules
 	if err := in.bindStamp(); err != nil {
 		return nil, err
 	}
-	if err := p.heap.fill(loaded.PolicerHeap, oldHeap, spec.Maps[bpfMapPolicerHeap].InnerMap); err != nil {
+	if err := p.heap.fill(in.maps[bpfMapPolicerHeap], oldHeap, first); err != nil {
 		return nil, err
 	}
 	return in, in.publish(p.record, text, p.rules, now)
 }
 
-// specialize sizes the maps and sets the load-time constants.
-func (in *instance) specialize(p *plan) (*ebpf.CollectionSpec, error) {
+func (in *instance) loadProgram(p *plan, firstPage *ebpf.Map) error {
 	classifier, err := classify.Compile(p.record.policy.Rules)
 	if err != nil {
-		return nil, invalidf("%v", err)
+		return invalidf("%v", err)
 	}
-	table := classifier.Data
-	table = append(table, make([]byte, -len(table)&7)...)
-	for i := range p.rules {
-		p.rules[i].KeyLayout = uint32(len(table) + int(p.layoutOf[i])*sizeOf[bpfKeyLayout]())
-	}
+	data := slices.Concat(classifier.Data, make([]byte, -len(classifier.Data)&7))
+	offsets := make([]uint32, len(p.layouts))
 	for i := range p.layouts {
-		table = append(table, bytesOf(&p.layouts[i])...)
+		offsets[i] = uint32(len(data))
+		data = append(data, bytesOf(&p.layouts[i].word)[sizeOf[bpfKeyWord]():]...)
 	}
-	if err := p.need(uint64(len(table) + in.capacity - int(in.stamp.TextOffset))); err != nil {
-		return nil, err
+	for i := range p.rules {
+		p.rules[i].OtherWords = offsets[p.layoutAt[i]]
 	}
-	config := bpfConfig{
-		HashSeed: in.stamp.HashSeed, WalkSteps: uint32(classifier.Depth + classifier.Trees),
-		// A key layout is the largest object, so one fits at any offset up to the last.
-		TableBytes: uint32(len(table) - sizeOf[bpfKeyLayout]()),
+	c := constants{firstPage: firstPage, kindsOffset: uint32(len(data)), config: bpfConfig{
+		HashSeed: in.stamp.HashSeed, WalkSteps: uint64(classifier.Depth + classifier.Trees), TableBytes: uint64(len(data)),
+	}}
+	c.config.Features = uint64(p.features | when(classifier.Trees > 1, bpfFeatureUSES_MANY_TREES) |
+		when(c.config.WalkSteps > uint64(bpfConstantMAX_INLINE_STEPS), bpfFeatureUSES_LONG_WALKS))
+	// Being last, the kinds also leave room for any object at any offset before them.
+	data = append(data, bytesOf(&classifier.Kinds)...)
+	c.zeroOffset, data = uint32(len(data)), append(data, make([]byte, 8)...)
+	if err := p.need(uint64(len(data) + in.capacity - int(in.stamp.TextOffset))); err != nil {
+		return err
 	}
-	config.Features = uint32(p.features | when(classifier.Trees > 1, bpfFeatureUSES_MANY_TREES) |
-		when(config.WalkSteps > uint32(bpfConstantMAX_INLINE_STEPS), bpfFeatureUSES_LONG_WALKS))
+	if c.table, err = newFrozen("policer_table", data); err != nil {
+		return err
+	}
+	in.maps["policer_table"] = c.table
 
 	spec, err := compiledSpec()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	spec = spec.Copy()
-	delete(spec.Variables, bpfVarTable)
-	section := spec.Maps[tableSection]
-	section.Key, section.Value = nil, nil
-	section.ValueSize, section.Contents = uint32(len(table)), []ebpf.MapKV{{Key: uint32(0), Value: table}}
 	spec.Maps[bpfMapPolicerRules].InnerMap = rulesSpec(in.capacity)
 	spec.Maps[bpfMapPolicerHeap].MaxEntries = p.heap.pageCount()
-	spec.Maps[bpfMapPolicerHeap].InnerMap.Name = "policer_page"
-	return spec, spec.Variables[bpfVarConfig].Set(config)
+	c.fillIn(spec.Programs[bpfProgPolicer].Instructions)
+	var loaded struct {
+		bpfPrograms
+		bpfMaps
+	}
+	if err := spec.LoadAndAssign(&loaded, &ebpf.CollectionOptions{Cache: kernelTypes}); err != nil {
+		return fmt.Errorf("load the XDP program: %w", err)
+	}
+	in.program, in.maps[bpfMapPolicerHeap], in.maps[bpfMapPolicerRules] = loaded.Policer, loaded.PolicerHeap, loaded.PolicerRules
+	return nil
+}
+
+// newFrozen makes a map of one value that nothing can change.
+func newFrozen(name string, value []byte) (*ebpf.Map, error) {
+	m, err := ebpf.NewMap(&ebpf.MapSpec{
+		Name: name, Type: ebpf.Array, Flags: unix.BPF_F_RDONLY_PROG, KeySize: 4, ValueSize: uint32(len(value)), MaxEntries: 1,
+		Contents: []ebpf.MapKV{{Key: uint32(0), Value: value}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := m.Freeze(); err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
 }

@@ -29,8 +29,8 @@ type plan struct {
 	entries []*policy.Rule
 	rules   []bpfRule
 	// layouts starts with the empty layout, of the rules that have no flow key.
-	layouts  []bpfKeyLayout
-	layoutOf []uint32
+	layouts  []keyLayout
+	layoutAt []uint32
 	features bpfFeature
 	// counterUnits is the size of one rule's counters, for all CPUs.
 	counterUnits uint32
@@ -46,7 +46,7 @@ func newPlan(r *record) (*plan, error) {
 	all := entries(r.policy)
 	p := &plan{
 		record: r, entries: all, rules: make([]bpfRule, len(all)),
-		layouts: make([]bpfKeyLayout, 1), layoutOf: make([]uint32, len(all)),
+		layouts: make([]keyLayout, 1), layoutAt: make([]uint32, len(all)),
 		features:     when(r.policy.DropsMalformed(), bpfFeatureUSES_MALFORMED_DROP),
 		counterUnits: uint32(cpus*sizeOf[bpfCounters]()) / unitBytes,
 	}
@@ -54,28 +54,27 @@ func newPlan(r *record) (*plan, error) {
 	for i, group := range all[len(r.policy.Rules):] {
 		groups[group.Name] = uint32(len(r.policy.Rules) + i)
 	}
-	known := map[bpfKeyLayout]uint32{}
+	known := map[keyLayout]uint32{}
 	units := uint64(p.counterUnits)
 	for i, rule := range all {
 		if rule.Per != (policy.FlowKey{}) {
-			layout := keyLayout(rule)
+			layout := layoutOf(rule)
 			if known[layout] == 0 {
 				known[layout] = uint32(len(p.layouts))
 				p.layouts = append(p.layouts, layout)
 			}
-			p.layoutOf[i] = known[layout]
+			p.layoutAt[i] = known[layout]
 		}
-		layout := p.layout(i)
-		p.rules[i] = compileRule(rule, layout.Words, r.maxFlows)
+		p.rules[i] = compileRule(rule, p.layout(i), r.maxFlows)
 		p.rules[i].Parent = groups[rule.Parent]
-		p.features |= p.rules[i].features(layout)
-		units += uint64(p.counterUnits + p.rules[i].bucketUnits(layout.Words))
+		p.features |= p.rules[i].features()
+		units += uint64(p.counterUnits + p.rules[i].bucketUnits())
 	}
 	pages := (units + uint64(pageUnits) - 1) / uint64(pageUnits)
 	return p, p.need(pages*uint64(pageBytes) + uint64(len(all)*sizeOf[bpfRule]()))
 }
 
-func (p *plan) layout(i int) *bpfKeyLayout { return &p.layouts[p.layoutOf[i]] }
+func (p *plan) layout(i int) *keyLayout { return &p.layouts[p.layoutAt[i]] }
 
 func (p *plan) need(bytes uint64) error {
 	if p.memory += bytes; p.memory <= memoryLimit {
@@ -89,7 +88,9 @@ func (p *plan) need(bytes uint64) error {
 // which may be nil, or else room that old does not use.
 func (p *plan) place(old *instance) {
 	device := region{0, p.counterUnits}
-	taken := []region{device}
+	// The program reaches page 0 fastest. Closing its end keeps large flow tables out of it.
+	const end = uint32(bpfConstantSHARED_SET_UNITS)
+	taken := []region{device, {pageUnits - end, end}}
 	var before []*policy.Rule
 	if old == nil {
 		p.heap.fresh = append(p.heap.fresh, device)
@@ -101,7 +102,7 @@ func (p *plan) place(old *instance) {
 	for i, rule := range before {
 		named[rule.Name] = i
 		c := &old.rules[i]
-		taken = append(taken, region{c.Counters, p.counterUnits}, region{c.Sets, c.bucketUnits(keyLayout(rule).Words)})
+		taken = append(taken, region{c.Counters, p.counterUnits}, region{c.Sets, c.bucketUnits()})
 	}
 	free := newAllocator(taken)
 	take := func(units uint32) uint32 {
@@ -112,7 +113,7 @@ func (p *plan) place(old *instance) {
 
 	for i, rule := range p.entries {
 		c := &p.rules[i]
-		units := c.bucketUnits(p.layout(i).Words)
+		units := c.bucketUnits()
 		j, known := named[rule.Name]
 		if !known || p.isGroup(i) != (j >= len(old.record.policy.Rules)) {
 			c.Counters, c.Sets = take(p.counterUnits), take(units)
@@ -143,7 +144,7 @@ func (p *plan) placeInPlace(old *instance) bool {
 	}
 	for i := range p.rules {
 		c, was := &p.rules[i], &old.rules[i]
-		c.Counters, c.KeyLayout = was.Counters, was.KeyLayout
+		c.Counters, c.OtherWords = was.Counters, was.OtherWords
 		c.inheritBuckets(was, p.isGroup(i))
 	}
 	return true
@@ -156,7 +157,7 @@ func (p *plan) keepsBuckets(i int, before *policy.Rule, was *bpfRule) bool {
 	return c.Meter == was.Meter && c.Window == was.Window &&
 		c.has(bpfRuleFlagRULE_COUNTS_BYTES) == was.has(bpfRuleFlagRULE_COUNTS_BYTES) &&
 		c.HomeSets == was.HomeSets && c.SpillSets == was.SpillSets &&
-		(c.HomeSets == 0 || *p.layout(i) == keyLayout(before))
+		(c.HomeSets == 0 || *p.layout(i) == layoutOf(before))
 }
 
 func sameMatch(a, b *policy.Match) bool {

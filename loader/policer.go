@@ -114,7 +114,10 @@ func (in *instance) memory() (uint64, error) {
 	total, _ := program.Memlock()
 	code, _ := program.JitedSize()
 	total += uint64(code) + mappable(in.capacity)
-	for _, m := range in.maps {
+	for name, m := range in.maps {
+		if name == pageMap {
+			continue
+		}
 		info, err := m.Info()
 		if err != nil {
 			return 0, err

@@ -23,20 +23,21 @@ var meters = [...]bpfMeter{
 	policy.Sliding:   bpfMeterMETER_SLIDING_WINDOW,
 }
 
-// compileRule fills in all that follows from the rule alone. keyWords is 0 without a flow key.
-func compileRule(r *policy.Rule, keyWords uint8, maxFlows uint32) bpfRule {
+// compileRule fills in all that follows from the rule alone.
+func compileRule(r *policy.Rule, key *keyLayout, maxFlows uint32) bpfRule {
 	meter := r.Meter()
 	c := bpfRule{
 		Meter: uint8(meters[meter]), Flags: uint8(ruleFlags(r)), Overhead: r.Overhead,
 		WorstOutcome: uint8(r.Worst() - policy.Conform), SlotBuckets: 1,
+		KeyWords: key.words, FirstWord: key.word[0], LeastFamily: uint8(when(!key.hasAddress, bpfFamilyFAMILY_OTHER)),
 	}
 	if r.Worst() == policy.Violate || meter == policy.Sliding {
 		c.SlotBuckets = 2
 	}
-	if keyWords > 0 {
+	if key.words > 0 {
 		c.HomeSets, c.SpillSets = tableSize(cmp.Or(r.MaxFlows, maxFlows))
 	}
-	c.Route = uint8(route(r, keyWords))
+	c.Route = uint8(route(r, key))
 	c.setLimits(r)
 	if !r.Observe {
 		for i := range c.Action {
@@ -55,18 +56,22 @@ func tableSize(maxFlows uint32) (home, spill uint32) {
 	return home, max((sets-home+1)&^1, 2)
 }
 
-func route(r *policy.Rule, keyWords uint8) bpfRoute {
+func route(r *policy.Rule, key *keyLayout) bpfRoute {
 	switch meter := r.Meter(); {
 	case r.Parent != "" || meter != policy.Unmetered && meter != policy.TwoColor:
 		return bpfRouteROUTE_GENERAL
 	case meter == policy.Unmetered:
 		return bpfRouteROUTE_UNMETERED
-	case keyWords == 0:
+	case key.words == 0:
 		return bpfRouteROUTE_SHARED
-	case keyWords == 1:
-		return bpfRouteROUTE_NARROW_KEY
+	case key.words == 1:
+		return bpfRouteROUTE_ONE_WORD
+	case key.words == 2:
+		return bpfRouteROUTE_TWO_WORDS
+	case *key == fiveTuple:
+		return bpfRouteROUTE_FIVE_TUPLE
 	}
-	return bpfRouteROUTE_WIDE_KEY
+	return bpfRouteROUTE_GENERAL
 }
 
 func when[T ~uint32](condition bool, flag T) T {
@@ -154,28 +159,28 @@ func (c *bpfRule) inheritBuckets(old *bpfRule, isGroup bool) {
 const notYetPublished = ^uint64(0)
 
 // features returns the parts of the program that a rule needs.
-func (c *bpfRule) features(layout *bpfKeyLayout) bpfFeature {
+func (c *bpfRule) features() bpfFeature {
 	deeds := bpfDeed(c.Action[0].Deeds | c.Action[1].Deeds | c.Action[2].Deeds)
-	return when(bpfRoute(c.Route) == bpfRouteROUTE_SHARED, bpfFeatureUSES_SHARED_BUCKETS) |
-		when(layout.Words == 1, bpfFeatureUSES_NARROW_KEYS) |
-		when(layout.Words > 1, bpfFeatureUSES_WIDE_KEYS) |
-		when(layout.Words > 0 && bpfField(layout.Field[layout.Words-1]) == bpfFieldFIELD_TRANSPORT, bpfFeatureUSES_TRANSPORT_KEYS) |
+	return bpfFeatureUSES_ROUTE<<c.Route |
+		when(c.KeyWords > 0, bpfFeatureUSES_KEYS) |
+		when(c.KeyWords > 1, bpfFeatureUSES_WIDE_KEYS) |
+		when(bpfField(c.FirstWord.Field) == bpfFieldFIELD_TRANSPORT, bpfFeatureUSES_TRANSPORT_KEYS) |
 		when(c.SlotBuckets > 1, bpfFeatureUSES_SECOND_BUCKETS) |
 		when(c.Window != 0, bpfFeatureUSES_WINDOWS) |
 		when(c.has(bpfRuleFlagRULE_HAS_PARENT), bpfFeatureUSES_GROUPS) |
 		when(deeds&^bpfDeedDEED_DROP != 0, bpfFeatureUSES_MARKS)
 }
 
-func (c *bpfRule) slotBytes(keyWords uint8) int {
-	return int(c.SlotBuckets)*sizeOf[bpfBucket]() + int(keyWords)*sizeOf[uint64]()
-}
+func (c *bpfRule) bucketBytes() int { return int(c.SlotBuckets) * sizeOf[bpfBucket]() }
 
-func (c *bpfRule) setUnits(keyWords uint8) uint32 {
-	return uint32(sizeOf[bpfSet]()+int(bpfConstantWAYS)*c.slotBytes(keyWords)) / unitBytes
+func (c *bpfRule) slotBytes() int { return c.bucketBytes() + int(c.KeyWords)*sizeOf[uint64]() }
+
+func (c *bpfRule) setUnits() uint32 {
+	return uint32(sizeOf[bpfSet]()+int(bpfConstantWAYS)*c.slotBytes()) / unitBytes
 }
 
 // bucketUnits is the size of all its sets, in whole pairs of cache lines.
-func (c *bpfRule) bucketUnits(keyWords uint8) uint32 {
+func (c *bpfRule) bucketUnits() uint32 {
 	const shared = uint32(bpfConstantSHARED_SET_UNITS)
-	return shared + ((c.HomeSets+c.SpillSets)*c.setUnits(keyWords)+shared-1)/shared*shared
+	return shared + ((c.HomeSets+c.SpillSets)*c.setUnits()+shared-1)/shared*shared
 }

@@ -122,17 +122,10 @@ func identify(program *ebpf.Program, device string) (_ *instance, err error) {
 }
 
 func (in *instance) bindStamp() error {
-	value := bytesOf(&in.stamp)
-	m, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: stampMap, Type: ebpf.Array, KeySize: 4, ValueSize: uint32(len(value)), MaxEntries: 1,
-		Contents: []ebpf.MapKV{{Key: uint32(0), Value: value}},
-	})
+	m, err := newFrozen(stampMap, bytesOf(&in.stamp))
 	if err != nil {
 		return err
 	}
 	in.maps[stampMap] = m
-	if err := m.Freeze(); err != nil {
-		return err
-	}
 	return in.program.BindMap(m)
 }

@@ -45,8 +45,8 @@ import (
 type Table struct {
 	// Data is the list of trees, their nodes, and 32 bytes of padding.
 	Data []byte
-	// Fields has bit i set if any node reads field i.
-	Fields uint32
+	// Kinds is, for each kind, the entry that the first tree's nodes on that field lead to.
+	Kinds [4 * classStep]uint32
 	// Trees is the length of the list of trees.
 	Trees int
 	// Depth is the most nodes that one packet can visit, all trees together.
@@ -93,8 +93,7 @@ func (f *forest) table() *Table {
 	}
 	// A node comes after all that it points to, so one pass finds every depth.
 	for at := 0; at < len(nodes); {
-		field, entries, size := readNode(nodes[at:])
-		t.Fields |= 1 << field
+		entries, size := readNode(nodes[at:])
 		var below uint8
 		for ; len(entries) > 0; entries = entries[entrySize:] {
 			below = max(below, relocate(entries, entry(le.Uint32(entries))))
@@ -108,5 +107,20 @@ func (f *forest) table() *Table {
 		t.Depth += int(relocate(t.Data[i*treeSize:], tr.root))
 		le.PutUint32(t.Data[i*treeSize+entrySize:], uint32(tr.first))
 	}
+	for k := range t.Kinds {
+		t.Kinds[k] = t.follow(le.Uint32(t.Data), layout[kind].field, uint64(k))
+	}
 	return t
+}
+
+// follow walks from an entry for as long as the nodes read one field.
+func (t *Table) follow(e uint32, field uint8, value uint64) uint32 {
+	for entry(e)&leafBit == 0 && t.Data[e+fieldAt] == field {
+		n, at := t.Data[e:], uint64(outsideAt)
+		if d := value - le.Uint64(n); d <= le.Uint64(n[spanAt:]) {
+			at += entrySize * (1 + d>>n[shiftAt])
+		}
+		e = le.Uint32(n[at:])
+	}
+	return e
 }

@@ -112,13 +112,6 @@ func TestEmptyTableIsAnEndMarkAndPadding(t *testing.T) {
 	}
 }
 
-func TestFieldsAreOnlyThoseRead(t *testing.T) {
-	table := mustCompile(t, []policy.Rule{{Match: policy.Match{Dst: host(1), DstPort: one(53)}}}, defaultSlack)
-	if want := uint32(1<<2 | 1<<4 | 1<<6); table.Fields != want {
-		t.Errorf("Fields = %b, want %b", table.Fields, want)
-	}
-}
-
 func TestRefusesATableAboveTheLimit(t *testing.T) {
 	_, err := compile(each(randomHost)(seeded(1), 50_000), defaultSlack, 1<<20)
 	if err == nil || !strings.Contains(err.Error(), "limit of 1 MiB") {

@@ -54,11 +54,11 @@ type node struct {
 	outside      entry
 }
 
-// readNode returns a node's field, its entries (outside, then the cells) and its size.
-func readNode(data []byte) (field uint8, entries []byte, size int) {
+// readNode returns a node's entries (outside, then the cells) and its size.
+func readNode(data []byte) (entries []byte, size int) {
 	cells := int(le.Uint64(data[spanAt:])>>data[shiftAt]) + 1
 	end := outsideAt + (1+cells)*entrySize
-	return data[fieldAt], data[outsideAt:end], (end + nodeAlign - 1) &^ (nodeAlign - 1)
+	return data[outsideAt:end], (end + nodeAlign - 1) &^ (nodeAlign - 1)
 }
 
 // nodeWriter turns functions of one field into nodes, and stores equal nodes once.

@@ -86,16 +86,16 @@ func matches(m *policy.Match, p packet) bool {
 		(m.Fragment == 0 || (m.Fragment == policy.OnlyFragments) == (p.fragment != 0))
 }
 
-// walk does what the XDP program does, which fills in only the table's Fields.
+// walk does what the XDP program does.
 func walk(t *Table, p packet) (rule, steps int) {
 	const none = 0xffffffff
 	fields := p.fields()
-	for i := range fields {
-		fields[i] *= uint64(t.Fields >> i & 1)
-	}
 	best := uint32(none)
 	for list := t.Data; le.Uint32(list[4:]) < best; list = list[8:] {
 		e := le.Uint32(list)
+		if len(list) == len(t.Data) {
+			e = t.Kinds[fields[4]]
+		}
 		for ; e>>31 == 0; steps++ {
 			n := t.Data[e&^7:]
 			if d := fields[n[16]] - le.Uint64(n); d > le.Uint64(n[8:]) {
