@@ -2,7 +2,8 @@
 
 PREFIX ?= /usr/local
 VERSION ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null | sed 's/^v//' | grep . || echo 0.0.0)
-KERNELS ?= 6.1,6.12
+KERNELS ?= 6.1,6.12,6.1-arm64
+FUZZTIME ?= 30s
 # "make test SUDO=" stays unprivileged, and skips the tests that need the kernel.
 SUDO ?= $(shell [ "$$(id -u)" = 0 ] || command -v sudo)
 
@@ -17,7 +18,7 @@ go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/interna
 # Go compiles as the user, and runs only the result as root.
 as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_BINARY=$(CURDIR)/policer'
 
-.PHONY: build generate test test-kernels lint bench demo install package clean
+.PHONY: build generate test test-kernels fuzz lint bench demo install package clean
 
 build:
 	$(go_build) -o policer ./cmd/policer
@@ -28,10 +29,18 @@ generate:
 # The first line lets sudo ask for its password once, before tests run side by side.
 test: build
 	@$(SUDO) true
-	@go test -count=1 -exec "$(as_root)" $(TESTFLAGS) ./...
+	@go test -count=1 -timeout 30m -exec "$(as_root)" $(TESTFLAGS) ./...
 
 test-kernels:
 	go run ./cmd/internal/kernels -kernel $(KERNELS)
+
+# Go fuzzes one target at a time.
+fuzz:
+	@git grep -E '^func Fuzz' -- '*_test.go' | sed -E 's|/[^/]*:func ([A-Za-z0-9]+).*| \1|' | \
+		while read -r folder target; do \
+			echo "== $$folder $$target"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) ./$$folder || exit; \
+		done
 
 lint:
 	$(GOLANGCI_LINT) run --build-tags guest

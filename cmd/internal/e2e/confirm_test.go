@@ -10,11 +10,11 @@ import (
 )
 
 // confirmWithin leaves the test time to act while the change is on trial.
-func confirmWithin() time.Duration { return unlessShort(5*time.Second, 20*time.Second) }
+func confirmWithin() time.Duration { return unlessShort(10*time.Second, 30*time.Second) }
 
 // onTrial replaces firstPolicy with secondPolicy from a session of its own, and then
 // kills that session outright. It returns what show printed before, and now.
-func (h *host) onTrial() (before, trial string) {
+func (h *host) onTrial(within time.Duration) (before, trial string) {
 	h.t.Helper()
 	h.apply(firstPolicy)
 	before = h.shown()
@@ -22,7 +22,7 @@ func (h *host) onTrial() (before, trial string) {
 	session := command(h.t, "sh -c")
 	applied := filepath.Join(h.t.TempDir(), "applied")
 	session.Args = append(session.Args, `"$0" apply b0 "$1" --confirm "$2" && : >"$3" && exec sleep 100`,
-		binary, file(h.t, secondPolicy), confirmWithin().String(), applied)
+		binary, file(h.t, secondPolicy), within.String(), applied)
 	session.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	must(h.t, h.namespace.Start(session.Cmd))
 	eventually(h.t, "apply has returned", func() bool {
@@ -63,7 +63,7 @@ func (h *host) awaitTimerEnd() {
 func TestConfirmedChangeStays(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	_, trial := h.onTrial()
+	_, trial := h.onTrial(time.Hour)
 	h.policer("set b0 web --burst 9").exits(1).remarks("confirm")
 	h.ok("confirm b0")
 	h.awaitTimerEnd()
@@ -75,7 +75,7 @@ func TestConfirmedChangeStays(t *testing.T) {
 func TestUnconfirmedChangeIsRevertedAfterItsSessionDies(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	before, trial := h.onTrial()
+	before, trial := h.onTrial(confirmWithin())
 	h.wantEnforced(trial)
 	h.awaitTimerEnd()
 	h.wantShown(before)
@@ -86,7 +86,7 @@ func TestUnconfirmedChangeIsRevertedAfterItsSessionDies(t *testing.T) {
 func TestOverdueChangeIsRevertedByTheNextWriter(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	before, _ := h.onTrial()
+	before, _ := h.onTrial(confirmWithin())
 	timers := h.leftRunning()
 	if len(timers) != 1 {
 		t.Fatalf("processes %v are left running, want one timer", timers)

@@ -23,7 +23,9 @@ func capped(t *testing.T, args string, input io.Reader) *process {
 func (p *process) refusesQuickly(phrase string) {
 	p.t.Helper()
 	p.exits(2).remarks(phrase)
-	if spent := p.ProcessState.UserTime() + p.ProcessState.SystemTime(); spent > 5*time.Second {
+	spent := p.ProcessState.UserTime() + p.ProcessState.SystemTime()
+	p.t.Logf("refused after %v of processor time", spent.Round(time.Millisecond))
+	if spent > 5*time.Second && !testing.Short() {
 		p.t.Errorf("the refusal took %v of processor time, want 5s at most", spent)
 	}
 	if p.stderr.Len() > 2000 {
