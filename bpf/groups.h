@@ -8,6 +8,7 @@
 
 #include "count.h"
 #include "level.h"
+#include "quick.h"
 
 static __always_inline void count_trouble(struct counters *c, __u32 answer, __u64 length)
 {
@@ -30,6 +31,27 @@ __noinline __s32 count_in_group(__u32 address, __u32 answer, __u64 length)
 	return 0;
 }
 
+__noinline __s32 try_level_quickly(const struct rule *r, const struct packet *p, __u32 request)
+{
+	if (!r || !p)
+		return UNDECIDED;
+	struct attempt a = { r, p, .is_priced = true, .only_looks = request & ONLY_LOOK };
+	enum route route = r->route % ROUTE_UNDER_GROUP;
+	__u32 answer = route == ROUTE_UNMETERED ? GREEN : try_quickly(&a, route);
+
+	return answer == RED && request & IS_ASSURED ? UNDECIDED : answer;
+}
+
+static __always_inline __u32 step(const struct rule *r, struct packet *p, __u32 index,
+				  __u32 request)
+{
+	__u32 answer = UNDECIDED;
+
+	if (r->route % ROUTE_UNDER_GROUP != ROUTE_GENERAL)
+		answer = try_level_quickly(r, p, request);
+	return answer == UNDECIDED ? visit(p, index, request) : answer;
+}
+
 /* Takes the rule's own answer through its groups. drops tells whether its worst outcome does. */
 static __always_inline __u32 climb(struct packet *p, __u32 index, __u32 request, __u32 own,
 				   bool drops)
@@ -43,7 +65,7 @@ static __always_inline __u32 climb(struct packet *p, __u32 index, __u32 request,
 
 		if (!group)
 			return RED;
-		__u32 answer = visit(p, index, request);
+		__u32 answer = step(group, p, index, request);
 		bool refused = (answer & COLOR_MASK) == RED;
 
 		if (refused && drops)
@@ -64,13 +86,13 @@ static __always_inline __u32 climb(struct packet *p, __u32 index, __u32 request,
 static __always_inline __u32 meter_with_groups(const struct rule *r, struct packet *p, bool drops)
 {
 	bool observes = r->flags & RULE_OBSERVES;
-	__u32 answer = visit(p, p->rule, ONLY_LOOK);
+	__u32 answer = step(r, p, p->rule, ONLY_LOOK);
 
 	if ((answer & COLOR_MASK) != RED)
 		answer = climb(p, r->parent, ONLY_LOOK | (observes ? LEAVE_NO_TRACE : 0), answer,
 			       drops);
 	if ((answer & COLOR_MASK) != RED)
-		answer = visit(p, p->rule, 0);
+		answer = step(r, p, p->rule, 0);
 	if ((answer & COLOR_MASK) != RED && !observes)
 		answer = climb(p, r->parent, 0, answer, drops);
 	return answer;

@@ -175,14 +175,16 @@ enum rule_flag {
 	RULE_OVERFLOW_DROPS = 1 << 6,
 };
 
-/* The ways through the program, by the rule's flow key. All but the last are inlined. */
+/* The ways through the program, by the rule's flow key. All before the general one are quick. */
 enum route {
 	ROUTE_UNMETERED,
 	ROUTE_SHARED,
 	ROUTE_ONE_WORD,
 	ROUTE_TWO_WORDS,
 	ROUTE_FIVE_TUPLE,
-	ROUTE_GENERAL
+	ROUTE_GENERAL,
+	/* Added for a rule or group with a parent, which one step does not settle. */
+	ROUTE_UNDER_GROUP = 8,
 };
 
 enum counter_index {

@@ -5,7 +5,6 @@
 #include "groups.h"
 #include "mark.h"
 #include "parse.h"
-#include "quick.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -131,7 +130,7 @@ static __always_inline enum xdp_action police(struct xdp_md *frame, const struct
 
 	if (likely(r->route != ROUTE_UNMETERED)) {
 		prepare_to_meter(frame, p);
-		answer = try_quickly(r, p);
+		answer = try_quickly(&(struct attempt){ .rule = r, .packet = p }, r->route);
 	}
 	if (answer == GREEN)
 		return act(frame, r, p, COUNT_CONFORM, 0);

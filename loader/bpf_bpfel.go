@@ -194,12 +194,13 @@ type bpfProbe struct {
 type bpfRoute uint32
 
 const (
-	bpfRouteROUTE_UNMETERED  bpfRoute = 0
-	bpfRouteROUTE_SHARED     bpfRoute = 1
-	bpfRouteROUTE_ONE_WORD   bpfRoute = 2
-	bpfRouteROUTE_TWO_WORDS  bpfRoute = 3
-	bpfRouteROUTE_FIVE_TUPLE bpfRoute = 4
-	bpfRouteROUTE_GENERAL    bpfRoute = 5
+	bpfRouteROUTE_UNMETERED   bpfRoute = 0
+	bpfRouteROUTE_SHARED      bpfRoute = 1
+	bpfRouteROUTE_ONE_WORD    bpfRoute = 2
+	bpfRouteROUTE_TWO_WORDS   bpfRoute = 3
+	bpfRouteROUTE_FIVE_TUPLE  bpfRoute = 4
+	bpfRouteROUTE_GENERAL     bpfRoute = 5
+	bpfRouteROUTE_UNDER_GROUP bpfRoute = 8
 )
 
 type bpfRule struct {

@@ -37,7 +37,7 @@ func compileRule(r *policy.Rule, key *keyLayout, maxFlows uint32) bpfRule {
 	if key.words > 0 {
 		c.HomeSets, c.SpillSets = tableSize(cmp.Or(r.MaxFlows, maxFlows))
 	}
-	c.Route = uint8(route(r, key))
+	c.Route = uint8(route(r, key) | when(r.Parent != "", bpfRouteROUTE_UNDER_GROUP))
 	c.setLimits(r)
 	if !r.Observe {
 		for i := range c.Action {
@@ -58,7 +58,7 @@ func tableSize(maxFlows uint32) (home, spill uint32) {
 
 func route(r *policy.Rule, key *keyLayout) bpfRoute {
 	switch meter := r.Meter(); {
-	case r.Parent != "" || meter != policy.Unmetered && meter != policy.TwoColor:
+	case r.Guarantee != (policy.Rate{}) || meter != policy.Unmetered && meter != policy.TwoColor:
 		return bpfRouteROUTE_GENERAL
 	case meter == policy.Unmetered:
 		return bpfRouteROUTE_UNMETERED
@@ -161,7 +161,7 @@ const notYetPublished = ^uint64(0)
 // features returns the parts of the program that a rule needs.
 func (c *bpfRule) features() bpfFeature {
 	deeds := bpfDeed(c.Action[0].Deeds | c.Action[1].Deeds | c.Action[2].Deeds)
-	return bpfFeatureUSES_ROUTE<<c.Route |
+	return bpfFeatureUSES_ROUTE<<(bpfRoute(c.Route)%bpfRouteROUTE_UNDER_GROUP) |
 		when(c.KeyWords > 0, bpfFeatureUSES_KEYS) |
 		when(c.KeyWords > 1, bpfFeatureUSES_WIDE_KEYS) |
 		when(bpfField(c.FirstWord.Field) == bpfFieldFIELD_TRANSPORT, bpfFeatureUSES_TRANSPORT_KEYS) |
