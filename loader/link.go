@@ -153,7 +153,12 @@ type attachError struct {
 }
 
 func (e *attachError) Error() string {
-	return fmt.Sprintf("the kernel refused the change to %s in %s mode: %s", e.device, e.mode, e.reason())
+	message := fmt.Sprintf("the kernel refused the change to %s in %s mode: %s", e.device, e.mode, e.reason())
+	// The kernel says "cannot attach" of a swap and of a detach as well.
+	if strings.Contains(e.reason(), "upper device") {
+		message += "; first detach the XDP program of the bridge, bond or VLAN device above it"
+	}
+	return message
 }
 
 func (e *attachError) Unwrap() error { return e.cause }
