@@ -75,6 +75,7 @@ func TestSetAttachesAndDetachRemoves(t *testing.T) {
 
 func TestShowIsAcceptedByApplyUnchanged(t *testing.T) {
 	t.Parallel()
+	notWhenShort(t)
 	h := newHost(t)
 	h.apply(`
 malformed: pass
@@ -145,6 +146,7 @@ func TestRuleChangeKeepsOtherRulesBucketsAndCounters(t *testing.T) {
 
 func TestDryRunChangesNothing(t *testing.T) {
 	t.Parallel()
+	notWhenShort(t)
 	h := newHost(t)
 	dryRun := "apply b0 --dry-run " + file(t, secondPolicy)
 	h.ok(dryRun)
@@ -159,6 +161,7 @@ func TestDryRunChangesNothing(t *testing.T) {
 
 func TestRefusedCommandChangesNothing(t *testing.T) {
 	t.Parallel()
+	notWhenShort(t)
 	h := newHost(t)
 	refuse := func() {
 		h.policer("set b0 web --rate 10mbps").exits(2).remarks("10mbps")

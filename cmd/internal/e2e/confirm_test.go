@@ -10,7 +10,7 @@ import (
 )
 
 // confirmWithin leaves the test time to act while the change is on trial.
-func confirmWithin() time.Duration { return unlessShort(10*time.Second, 30*time.Second) }
+const confirmWithin = 10 * time.Second
 
 // onTrial replaces firstPolicy with secondPolicy from a session of its own, and then
 // kills that session outright. It returns what show printed before, and now.
@@ -74,8 +74,9 @@ func TestConfirmedChangeStays(t *testing.T) {
 
 func TestUnconfirmedChangeIsRevertedAfterItsSessionDies(t *testing.T) {
 	t.Parallel()
+	notWhenShort(t)
 	h := newHost(t)
-	before, trial := h.onTrial(confirmWithin())
+	before, trial := h.onTrial(confirmWithin)
 	h.wantEnforced(trial)
 	h.awaitTimerEnd()
 	h.wantShown(before)
@@ -85,14 +86,15 @@ func TestUnconfirmedChangeIsRevertedAfterItsSessionDies(t *testing.T) {
 
 func TestOverdueChangeIsRevertedByTheNextWriter(t *testing.T) {
 	t.Parallel()
+	notWhenShort(t)
 	h := newHost(t)
-	before, _ := h.onTrial(confirmWithin())
+	before, _ := h.onTrial(confirmWithin)
 	timers := h.leftRunning()
 	if len(timers) != 1 {
 		t.Fatalf("processes %v are left running, want one timer", timers)
 	}
 	must(t, syscall.Kill(timers[0], syscall.SIGKILL))
-	time.Sleep(confirmWithin())
+	time.Sleep(confirmWithin)
 
 	h.ok("attach b0")
 	h.wantShown(before)

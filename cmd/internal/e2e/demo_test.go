@@ -19,9 +19,7 @@ import (
 
 // demo runs with no PATH, so that it cannot lean on another program.
 func demo(t *testing.T) *process {
-	if testing.Short() {
-		t.Skip("an emulated CPU cannot flood")
-	}
+	notWhenShort(t)
 	bedtest.New(t)
 	p := policer(t, "demo")
 	p.Env, p.Dir = []string{}, t.TempDir()

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"maps"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 
@@ -48,14 +50,36 @@ func TestForeignProgramIsNamedAndLeftAlone(t *testing.T) {
 	}
 }
 
+// addBridge makes the host's device a port of br0.
+func (h *host) addBridge() {
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}, MulticastSnooping: new(false)}
+	must(h.t, h.namespace.Netlink.LinkAdd(bridge))
+	must(h.t, h.namespace.Netlink.LinkSetMaster(h.link(), bridge))
+	must(h.t, h.namespace.Up("br0"))
+}
+
+func TestProgramOnAnUpperDeviceBlocksSwapsButNotRateEdits(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.addBridge()
+	h.ok(threeEach)
+	h.ok("attach br0")
+	for _, args := range []string{"apply b0 " + file(t, firstPolicy), "detach b0"} {
+		h.policer(args).exits(1).remarks("upper device", "first detach").saysOneLine()
+	}
+	h.wantThreeEach()
+	h.ok("set b0 web --burst 5")
+	h.wantPassed(testbed.UDP{Src: h.newSource()}, 20, 5)
+
+	h.ok("detach br0")
+	h.ok("detach b0")
+}
+
 func TestBridgeFallsBackToGenericMode(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
-	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}, MulticastSnooping: new(false)}
-	must(t, h.namespace.Netlink.LinkAdd(bridge))
-	must(t, h.namespace.Netlink.LinkSetMaster(h.link(), bridge))
+	h.addBridge()
 	h.device = "br0"
-	must(t, h.namespace.Up("br0"))
 	const kernelsReason = "does not support XDP in native mode"
 
 	h.policer("attach br0 --mode native").exits(1).remarks(kernelsReason)
@@ -126,14 +150,14 @@ func TestPolicerFollowsItsDevice(t *testing.T) {
 			h.namespace = elsewhere
 		},
 	}
-	for name, happen := range events {
+	for _, name := range unlessShort(slices.Sorted(maps.Keys(events)), []string{"moved"}) {
 		t.Run(name, func(t *testing.T) {
 			inBothModes(t, func(t *testing.T, h *host) {
 				h.ok(threeEach)
 				drained, shown := testbed.UDP{Src: h.newSource()}, h.shown()
 				h.wantPassed(drained, 20, 3)
 
-				happen(h)
+				events[name](h)
 				h.wantShown(shown)
 				h.ok("set " + h.device + " api --proto udp --dport 9001 --per src --rate 1/hour --burst 5")
 

@@ -113,6 +113,7 @@ func TestRealVLANDevices(t *testing.T) {
 			t.Errorf("%d of 20 packets reached VLAN %d (%v), want %d", got, vlan, err, want)
 		}
 	}
+	h.ok("detach v8")
 }
 
 // The policer only observes, so tc, behind it, meters the very same packets.

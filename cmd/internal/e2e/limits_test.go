@@ -68,9 +68,7 @@ func (e endless) Read(into []byte) (int, error) {
 
 func TestHostileAndOversizedFilesAreRefusedQuickly(t *testing.T) {
 	t.Parallel()
-	if testing.Short() {
-		t.Skip("does not depend on the kernel")
-	}
+	notWhenShort(t)
 	const mebibyte = 1 << 20
 	cases := map[string]struct {
 		text   func() string
@@ -130,9 +128,7 @@ func TestPolicyThatNeedsTooMuchKernelMemoryIsRefused(t *testing.T) {
 
 func TestPoliciesAtTheLimitsAreEnforced(t *testing.T) {
 	t.Parallel()
-	if testing.Short() {
-		t.Skip("too slow under emulation")
-	}
+	notWhenShort(t)
 	h := newHost(t)
 	h.run(capped(t, "apply b0 "+file(t, manyRules(200_000)), nil)).exits(0)
 	for _, i := range []int{0, 100_000, 199_999} {

@@ -53,3 +53,12 @@ func unlessShort[T any](full, brief T) T {
 	}
 	return full
 }
+
+// notWhenShort spares the emulated guests a test that they cannot run, or in which
+// the kernel's version plays no part.
+func notWhenShort(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("left out under -short")
+	}
+}

@@ -101,6 +101,7 @@ func TestMarkedPacketsReachASocket(t *testing.T) {
 
 func TestObservingCountsAndChangesNothing(t *testing.T) {
 	t.Parallel()
+	notWhenShort(t)
 	forEachFamily(t, func(l listener) {
 		l.apply("rules: [{name: watch, match: {proto: udp}, rate: 1/hour, burst: 1, conform: dscp af11, observe: true}]")
 		l.wantClasses(100, []byte{0, 0, 0}, []byte{0, 0, 0})
@@ -112,6 +113,7 @@ func TestObservingCountsAndChangesNothing(t *testing.T) {
 
 func TestThreeColorMetersSortFramesByLength(t *testing.T) {
 	t.Parallel()
+	notWhenShort(t)
 	forEachFamily(t, func(l listener) {
 		must(l.t, l.bed.SetMTU(9000))
 		for i, second := range []string{"excess-burst: 4096", "peak-rate: 2bit, peak-burst: 4096"} {

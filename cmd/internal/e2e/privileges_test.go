@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -33,24 +34,60 @@ func TestMissingPrivilegesAreNamed(t *testing.T) {
 	h.wantThreeEach()
 }
 
+// holding runs the binary as root, with these capabilities and no others.
+func (h *host) holding(capabilities []string, args string) *process {
+	h.t.Helper()
+	set := strings.Join(append([]string{"-all"}, capabilities...), ",+")
+	return h.run(command(h.t, "setpriv --bounding-set "+set+" "+binary+" "+args))
+}
+
+func TestEachCommandNeedsExactlyItsCapabilities(t *testing.T) {
+	t.Parallel()
+	notWhenShort(t)
+	bedtest.Need(t, "setpriv")
+	h, policy := newHost(t), file(t, firstPolicy)
+	reading, writing := []string{"sys_admin"}, []string{"sys_admin", "net_admin"}
+	for _, c := range []struct {
+		args  string
+		needs []string
+	}{
+		{"check " + policy, nil},
+		{"attach b0", writing},
+		{threeEach, writing},
+		{"delete b0 web", writing},
+		{"apply b0 --dry-run " + policy, writing},
+		{"apply b0 --confirm 1h " + policy, writing},
+		{"confirm b0", writing},
+		{"show b0", reading},
+		{"status", reading},
+		{"flows b0", reading},
+		{"top b0 --count 1", reading},
+		{"detach b0", writing},
+		{"demo", []string{"sys_admin", "net_admin", "net_raw"}},
+	} {
+		for i := range c.needs {
+			h.holding(slices.Delete(slices.Clone(c.needs), i, i+1), c.args).exits(1).remarks("root")
+		}
+		h.holding(c.needs, c.args).exits(0)
+	}
+}
+
 func TestUnitsGrantEnoughCapabilities(t *testing.T) {
 	t.Parallel()
-	if testing.Short() {
-		t.Skip("needs the source tree")
-	}
+	notWhenShort(t)
 	bedtest.Need(t, "setpriv")
 	h := newHost(t)
-	within := func(unit string) string {
+	grantedBy := func(unit string) []string {
 		text, err := os.ReadFile("../packaging/" + unit)
 		must(t, err)
 		granted := regexp.MustCompile(`CapabilityBoundingSet=(.*)`).FindStringSubmatch(string(text))[1]
-		return "setpriv --bounding-set -all" + strings.NewReplacer("cap_", ",+", " ", "").Replace(strings.ToLower(granted)) + " " + binary
+		return strings.Fields(strings.ReplaceAll(strings.ToLower(granted), "cap_", ""))
 	}
-	h.run(command(t, within("policer@.service")+" apply b0 "+file(t, firstPolicy))).exits(0)
+	h.holding(grantedBy("policer@.service"), "apply b0 "+file(t, firstPolicy)).exits(0)
 	h.wantThreeEach()
-	for _, args := range []string{" status", " flows b0"} {
-		wantPhrases(t, h.run(command(t, within("policer-metrics.service")+args)).exits(0).output(), "web")
+	for _, args := range []string{"status", "flows b0"} {
+		wantPhrases(t, h.holding(grantedBy("policer-metrics.service"), args).exits(0).output(), "web")
 	}
-	h.run(command(t, within("policer@.service")+" detach b0")).exits(0)
+	h.holding(grantedBy("policer@.service"), "detach b0").exits(0)
 	h.wantShown(noPolicer)
 }

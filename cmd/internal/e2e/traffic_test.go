@@ -73,6 +73,7 @@ func TestTwoCPUsFloodOneGroup(t *testing.T) {
 }
 
 func TestTCPGetsItsRateWithTheDefaultBurst(t *testing.T) {
+	notWhenShort(t)
 	bedtest.Need(t, "iperf3")
 	inBothModes(t, func(t *testing.T, h *host) {
 		must(t, h.bed.Address())

@@ -4,6 +4,8 @@
 /bin/busybox --install -s /busybox
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin:/busybox
 export POLICER_BINARY=/work/policer
+# A test that cannot use the kernel then fails, where it would skip.
+export CI=true
 [ -d /work/captures ] && export POLICER_CAPTURES=/work/captures
 
 # A mount namespace, which "ip netns exec" needs, cannot be rearranged on the
