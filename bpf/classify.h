@@ -97,7 +97,7 @@ static __always_inline __u32 classify(const struct packet *p)
 
 	/* Else the verifier follows each number of trees at each step, and runs out. */
 	if (uses(USES_MANY_TREES))
-		w.tree_offset = secret_zero();
+		w.tree_offset = *zero();
 #pragma nounroll
 	for (__u32 step = 0; step < MAX_INLINE_STEPS; step++)
 		if (advance(p, &w))

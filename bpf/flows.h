@@ -36,6 +36,16 @@ static __always_inline __u32 home_of(const struct rule *r, struct shape s, __u64
 	return r->sets + SHARED_SET_UNITS + pick(hash >> 32, r->home_sets) * set_units(s);
 }
 
+/* A key has one choice in each half of the spill sets, so that the two never coincide. */
+static __always_inline __u32 spill_of(const struct rule *r, struct shape s, __u64 hash, __u32 side)
+{
+	__u32 half = r->spill_sets / 2;
+
+	hash = side ? mix(mix(hash)) : mix(hash);
+	return r->sets + SHARED_SET_UNITS +
+	       (r->home_sets + side * half + pick(hash >> 32, half)) * set_units(s);
+}
+
 /* Starts reading a set, and moves the packet's time up to the set's. */
 static __always_inline bool open_set(const struct rule *r, __u32 address, struct view *v,
 				     struct place *at)
@@ -106,13 +116,10 @@ static __always_inline enum search claim(struct place *at, __u64 free)
 static __always_inline enum search search_spill(const struct rule *r, struct shape s,
 						const struct key *k, __u64 hash, struct place *at)
 {
-	/* One choice in each half, so that the two never coincide. */
-	__u32 half = r->spill_sets / 2, start = r->sets + SHARED_SET_UNITS;
-	__u32 left = start + (r->home_sets + pick(hash >> 32, half)) * set_units(s);
-	__u32 right = start + (r->home_sets + half + pick(mix(hash) >> 32, half)) * set_units(s);
 	struct view other;
 
-	if (!open_set(r, left, &at->at, at) || !open_set(r, right, &other, at))
+	if (!open_set(r, spill_of(r, s, hash, 0), &at->at, at) ||
+	    !open_set(r, spill_of(r, s, hash, 1), &other, at))
 		return SEARCH_AGAIN;
 	if (find_key(at->at.set, s, k, &at->way))
 		return FOUND;
@@ -157,7 +164,7 @@ static __always_inline enum search search(const struct rule *r, struct shape s, 
 
 	if (likely(free && at->now >= at->home.set->spill_until))
 		return claim(at, free);
-	return search_spill(r, s, k, mix(hash), at);
+	return search_spill(r, s, k, hash, at);
 }
 
 static __always_inline bool is_spilled(const struct place *at)

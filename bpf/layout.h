@@ -69,8 +69,6 @@ enum placeholder {
 	PLACEHOLDER_TABLE,
 	/* The address of the first tree's entry for each kind of packet. */
 	PLACEHOLDER_KINDS,
-	/* The address of a zero, as the key of a map with one entry. */
-	PLACEHOLDER_ZERO,
 	/* The address of the heap's page 0, which holds the counters of all but large policies. */
 	PLACEHOLDER_FIRST_PAGE,
 };
@@ -212,8 +210,9 @@ struct counters {
 	struct counter of[COUNT_SLOTS];
 };
 
-/* A rule or a group. A two-colour bucket without a flow key needs only the first cache line. */
+/* A rule or a group. All that leads to a flow's set is in the first cache line. */
 struct rule {
+	struct key_word first_word;
 	/* Heap addresses: of the counters, and of the shared set, home sets and spill sets. */
 	__u32 counters;
 	__u32 sets;
@@ -233,7 +232,6 @@ struct rule {
 	struct action action[COUNT_VIOLATE + 1];
 	struct limit limit[BUCKET_COUNT];
 
-	struct key_word first_word;
 	/* Where in the table the key's other words are. */
 	__u32 other_words;
 	__u32 parent;

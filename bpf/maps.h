@@ -57,9 +57,15 @@ struct {
 	__array(values, struct rules);
 } policer_rules SEC(".maps");
 
+/* A zero that takes no stack as a map's key, and that the verifier cannot know for one. */
+static __always_inline const __u64 *zero(void)
+{
+	return &((struct counters *)address_of(PLACEHOLDER_FIRST_PAGE))->of[COUNT_NEVER].packets;
+}
+
 static __always_inline struct rule *rule_at(__u32 index)
 {
-	void *rules = bpf_map_lookup_elem(&policer_rules, address_of(PLACEHOLDER_ZERO));
+	void *rules = bpf_map_lookup_elem(&policer_rules, zero());
 
 	return likely(rules) ? bpf_map_lookup_elem(rules, &index) : NULL;
 }
@@ -71,7 +77,7 @@ static __always_inline void *heap_at(__u32 address)
 
 	if (unlikely(!page))
 		return NULL;
-	__u8 *bytes = bpf_map_lookup_elem(page, address_of(PLACEHOLDER_ZERO));
+	__u8 *bytes = bpf_map_lookup_elem(page, zero());
 
 	if (unlikely(!bytes))
 		return NULL;
@@ -94,12 +100,4 @@ static __always_inline bool in_table(__u64 *offset)
 static __always_inline const void *table_at(__u64 offset)
 {
 	return address_of(PLACEHOLDER_TABLE) + offset;
-}
-
-/* A zero that the verifier cannot know for one. */
-static __always_inline __u64 secret_zero(void)
-{
-	return ((const struct counters *)address_of(PLACEHOLDER_FIRST_PAGE))
-		->of[COUNT_NEVER]
-		.packets;
 }

@@ -9,7 +9,8 @@
 #include "meter.h"
 
 enum {
-	UNDECIDED = RED + 1
+	UNDECIDED = RED + 1,
+	CACHE_LINE_BYTES = 64,
 };
 
 struct attempt {
@@ -49,13 +50,40 @@ static __always_inline __u32 meter_slot(const struct attempt *a, const struct vi
 	return lock(v) ? admit(l, v, slot, now, debt + cost * l->den) : UNDECIDED;
 }
 
+/* BPF has no prefetch, but a load that nothing waits for does as well. */
+static __always_inline void fetch_set(__u32 address, struct shape s)
+{
+	const volatile __u8 *set = heap_at(address);
+
+#pragma unroll
+	for (__u32 at = 0; at < set_units(s) * UNIT_BYTES; at += CACHE_LINE_BYTES)
+		if (set)
+			(void)set[at];
+}
+
 static __always_inline __u32 meter_new_flow(const struct attempt *a, const struct view *v,
 					    struct shape s, const struct key *k, __u64 now)
 {
 	const struct limit *l = a->rule->limit;
+
+	/* A CPU that guesses this branch waits for the home set and the spill sets all at once. */
+	if (unlikely(now < v->set->spill_until)) {
+		/* Hashing again takes fewer registers than keeping the hash. */
+		__u64 second = s.key_words == 2 ? k->rest[0] : 0;
+		struct key again = { k->first, s.key_words == 2 ? &second : k->rest, 0 };
+
+		barrier_var(second);
+		barrier_var(again.first);
+		__u64 hash = hash_of(&again, s);
+		__u32 left = spill_of(a->rule, s, hash, 0), right = spill_of(a->rule, s, hash, 1);
+
+		fetch_set(left, s);
+		fetch_set(right, s);
+		return UNDECIDED;
+	}
 	__u64 free = free_ways(v->set, s, now), cost = cost_of(a);
 
-	if (unlikely(!free || now < v->set->spill_until || cost > l->burst))
+	if (unlikely(!free || cost > l->burst))
 		return UNDECIDED;
 	if (a->only_looks)
 		return unchanged(v) ? GREEN : UNDECIDED;

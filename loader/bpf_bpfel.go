@@ -178,8 +178,7 @@ const (
 	bpfPlaceholderPLACEHOLDER_USES       bpfPlaceholder = 1584861793
 	bpfPlaceholderPLACEHOLDER_TABLE      bpfPlaceholder = 1584861794
 	bpfPlaceholderPLACEHOLDER_KINDS      bpfPlaceholder = 1584861795
-	bpfPlaceholderPLACEHOLDER_ZERO       bpfPlaceholder = 1584861796
-	bpfPlaceholderPLACEHOLDER_FIRST_PAGE bpfPlaceholder = 1584861797
+	bpfPlaceholderPLACEHOLDER_FIRST_PAGE bpfPlaceholder = 1584861796
 )
 
 type bpfProbe struct {
@@ -205,6 +204,7 @@ const (
 
 type bpfRule struct {
 	_              structs.HostLayout
+	FirstWord      bpfKeyWord
 	Counters       uint32
 	Sets           uint32
 	HomeSets       uint32
@@ -219,7 +219,6 @@ type bpfRule struct {
 	LeastFamily    uint8
 	Action         [3]bpfAction
 	Limit          [3]bpfLimit
-	FirstWord      bpfKeyWord
 	OtherWords     uint32
 	Parent         uint32
 	Window         uint64

@@ -14,14 +14,15 @@ import (
 type constants struct {
 	config           bpfConfig
 	table, firstPage *ebpf.Map
-	// Places in the table.
-	kindsOffset, zeroOffset uint32
+	kindsOffset      uint32
 }
 
 func (c *constants) fillIn(program asm.Instructions) {
 	c.config.FrameFlagsOffset = frameFlagsOffset()
 	for i := range program {
 		ins := &program[i]
+		// Source lines would take a fifth of a small policy's kernel memory.
+		*ins = ins.WithSource(nil)
 		if ins.IsKfuncCall() && c.config.FrameFlagsOffset == 0 {
 			// Never reached, but a call of what the kernel lacks would not load.
 			*ins = asm.Mov.Imm(asm.R0, 0)
@@ -38,8 +39,6 @@ func (c *constants) fillIn(program asm.Instructions) {
 			pointTo(ins, c.table, 0)
 		case bpfPlaceholderPLACEHOLDER_KINDS:
 			pointTo(ins, c.table, c.kindsOffset)
-		case bpfPlaceholderPLACEHOLDER_ZERO:
-			pointTo(ins, c.table, c.zeroOffset)
 		case bpfPlaceholderPLACEHOLDER_FIRST_PAGE:
 			pointTo(ins, c.firstPage, 0)
 		}

@@ -81,7 +81,6 @@ func (in *instance) loadProgram(p *plan, firstPage *ebpf.Map) error {
 		when(c.config.WalkSteps > uint64(bpfConstantMAX_INLINE_STEPS), bpfFeatureUSES_LONG_WALKS))
 	// Being last, the kinds also leave room for any object at any offset before them.
 	data = append(data, bytesOf(&classifier.Kinds)...)
-	c.zeroOffset, data = uint32(len(data)), append(data, make([]byte, 8)...)
 	if err := p.need(uint64(len(data) + in.capacity - int(in.stamp.TextOffset))); err != nil {
 		return err
 	}
