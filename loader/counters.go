@@ -3,8 +3,6 @@ package loader
 import (
 	"sync/atomic"
 
-	"github.com/cilium/ebpf"
-
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -42,7 +40,7 @@ func (p *Policer) Counters() (policy.Counters, error) {
 }
 
 func (p *Policer) sumCounters(address uint32) (sum [bpfCounterIndexCOUNT_SLOTS]policy.Counter, err error) {
-	cpus, err := ebpf.PossibleCPU()
+	cpus, err := possibleCPUs()
 	if err != nil {
 		return sum, err
 	}

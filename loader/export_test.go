@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -26,3 +27,15 @@ func (s *Simulator) Program() *ebpf.Program { return s.instance.program }
 func NewLargestSimulator(p *policy.Policy) (*Simulator, error) {
 	return newSimulator(p, 0, ^bpfFeature(0))
 }
+
+// EditUnderTraffic is Apply for a change of limits, without holding packets back meanwhile.
+func (s *Simulator) EditUnderTraffic(now func() uint64, p *policy.Policy) error {
+	next, err := prepare(s.instance, &record{policy: p, maxFlows: s.instance.record.maxFlows}, s.features, now)
+	if err == nil && next != s.instance {
+		return errors.New("the edit needs a new program")
+	}
+	return err
+}
+
+// PlayLayout makes this release pass for one whose layout is so many versions later.
+func PlayLayout(later uint32) { layoutVersion = uint32(bpfConstantLAYOUT_VERSION) + later }

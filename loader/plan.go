@@ -12,6 +12,9 @@ import (
 
 const memoryLimit = 4 << 30
 
+// possibleCPUs is a variable so that a test can lay out state that fits any machine.
+var possibleCPUs = ebpf.PossibleCPU
+
 // Memory returns about how much kernel memory a valid policy takes on this
 // machine, apart from its classifier, or an error if that is over the limit.
 // maxFlows is as in [Options]. It needs no privileges.
@@ -39,7 +42,7 @@ type plan struct {
 }
 
 func newPlan(r *record) (*plan, error) {
-	cpus, err := ebpf.PossibleCPU()
+	cpus, err := possibleCPUs()
 	if err != nil {
 		return nil, err
 	}
