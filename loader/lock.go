@@ -12,6 +12,8 @@ import (
 const (
 	lockFolder   = "/run/policer"
 	lockPatience = time.Minute
+	// A lock that blocks has no deadline, so waiters poll: seldom enough to leave the holder its CPU.
+	lockRetry = 20 * time.Millisecond
 )
 
 var errLockBusy = errors.New("another process is changing its policer")
@@ -32,7 +34,7 @@ func lockDevice(l *link) (*os.File, error) {
 		return nil, fmt.Errorf("open the writers' lock: %w", err)
 	}
 	place := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(uint32(namespace.Ino))<<31 | int64(l.index), Len: 1}
-	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); time.Sleep(lockRetry) {
 		switch err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &place); {
 		case err == nil:
 			return file, nil
