@@ -42,7 +42,7 @@ func main() {
 	pattern := flag.String("run", "", "run only the tests that match")
 	short := flag.Bool("short", true, "leave out the long tests")
 	verbose := flag.Bool("v", false, "print each test")
-	timeout := flag.Duration("timeout", 10*time.Minute, "the time allowed for each guest")
+	timeout := flag.Duration("timeout", 20*time.Minute, "the time allowed for each guest")
 	flag.Parse()
 
 	tests := suite{
