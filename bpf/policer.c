@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* The entry point: parse, classify, meter, act, count. */
 
+#include "act.h"
 #include "classify.h"
 #include "groups.h"
-#include "mark.h"
 #include "parse.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -30,38 +30,6 @@ const struct {
 	struct probe probe;
 } *shared_types;
 
-/* NULL, unless the program runs on a supplied clock. */
-static __always_inline struct probe *probe_of(const struct xdp_md *frame)
-{
-	if (!uses(USES_SUPPLIED_CLOCK))
-		return NULL;
-	struct probe *probe = (struct probe *)(__u64)frame->data_meta;
-
-	return (__u64)(probe + 1) <= frame->data ? probe : NULL;
-}
-
-static __always_inline void report(const struct xdp_md *frame, __u32 rule, __u32 outcome)
-{
-	struct probe *probe = probe_of(frame);
-
-	if (unlikely(probe)) {
-		probe->rule = rule;
-		probe->outcome = outcome;
-	}
-}
-
-static __always_inline enum xdp_action without_rule(struct xdp_md *frame, const struct packet *p,
-						    __u32 result)
-{
-	struct counters *c = counters_at(0);
-	bool malformed = result == RESULT_MALFORMED;
-
-	if (c)
-		count(c, malformed ? COUNT_MALFORMED : COUNT_UNMATCHED, p->field[FIELD_LENGTH]);
-	report(frame, result, 0);
-	return malformed && uses(USES_MALFORMED_DROP) ? XDP_DROP : XDP_PASS;
-}
-
 static __always_inline void prepare_to_meter(const struct xdp_md *frame, struct packet *p)
 {
 	const struct probe *probe = probe_of(frame);
@@ -70,35 +38,6 @@ static __always_inline void prepare_to_meter(const struct xdp_md *frame, struct 
 	if (uses(USES_TRANSPORT_KEYS))
 		p->field[FIELD_TRANSPORT] =
 			transport_word(p) | (p->field[FIELD_VLAN] & VLAN_ID_MASK) << 48;
-}
-
-static __always_inline enum xdp_action act(struct xdp_md *frame, const struct rule *r,
-					   const struct packet *p, enum counter_index outcome,
-					   __u32 answer)
-{
-	const struct action *a = &r->action[outcome];
-	struct counters *c = counters_at(r->counters);
-	__u64 length = p->field[FIELD_LENGTH];
-
-	report(frame, p->rule, outcome);
-	if (unlikely(!c))
-		return XDP_PASS;
-	count(c, outcome, length);
-	count_trouble(c, answer, length);
-	bool must_drop = answer & MUST_DROP && !(r->flags & RULE_OBSERVES);
-
-	if (!a->deeds && !must_drop)
-		return XDP_PASS;
-	if (uses(USES_MARKS) && !(a->deeds & DEED_DROP) && !must_drop) {
-		enum fate fate = mark(frame, p, a);
-
-		if (fate == MARKED)
-			count(c, COUNT_MARKED, length);
-		if (fate != DROPPED)
-			return XDP_PASS;
-	}
-	count(c, COUNT_DROPPED, length);
-	return XDP_DROP;
 }
 
 static __always_inline enum counter_index worst_of(const struct rule *r)

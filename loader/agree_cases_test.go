@@ -180,9 +180,9 @@ func TestBothEnginesHoldHighRates(t *testing.T) {
 			onBothEngines(t, oneRule(fmt.Sprintf("rate: %s, burst: %d", rate, burst*length)), func(t *testing.T, e engine) {
 				for _, start := range []time.Duration{0, day} {
 					passed := 0
-					for tick := range time.Duration(201) {
+					for tick := range int64(201) {
 						for range burst + 1 {
-							if !e.verdict(start+tick*c.period/200, wire{}.bytes(), length).Dropped {
+							if !e.verdict(start+time.Duration(tick*c.period.Nanoseconds()/200), wire{}.bytes(), length).Dropped {
 								passed++
 							}
 						}

@@ -82,7 +82,7 @@ func (d *dice) burst(unit policy.Unit) policy.Burst {
 		return policy.Burst{Tokens: uint64(packet * d.spread(1, 5))}
 	case d.oneIn(12):
 		return policy.Burst{}
-	case d.oneIn(12):
+	case d.oneIn(11):
 		return policy.Burst{Tokens: anyOf(d, 1, 1e9, uint64(d.spread(1, 1e9)))}
 	case d.oneIn(8):
 		return policy.Burst{Time: time.Duration(d.tempo * d.spread(1, 20))}
