@@ -18,7 +18,7 @@ go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/interna
 # Go compiles as the user, and runs only the result as root.
 as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_BINARY=$(CURDIR)/policer'
 
-.PHONY: build generate test test-kernels fuzz lint bench demo install package clean
+.PHONY: build generate test test-kernels test-protocol fuzz lint bench demo install package clean
 
 build:
 	$(go_build) -o policer ./cmd/policer
@@ -33,6 +33,18 @@ test: build
 
 test-kernels:
 	go run ./cmd/internal/kernels -kernel $(KERNELS)
+
+# spin exits 0 whatever it finds. Taking each safeguard out shows that the model can fail.
+test-protocol:
+	@mkdir -p build/spin && cp bpf/set.pml build/spin
+	@cd build/spin && search() { spin "$$@" -run -O2 -DSAFETY -DCOLLAPSE -w26 set.pml >log 2>&1; } && \
+	for safeguard in READ_FENCE WRITE_FENCE SET_CLOCK SPILL_CHECK; do \
+		search -DWITHOUT_$$safeguard; \
+		grep -q '^pan:.*assertion violated' log || { cat log; echo "the model does not fail without $$safeguard"; exit 1; }; \
+	done; \
+	search; \
+	if ! grep 'errors: 0' log || grep -qE 'too small|not completed' log; then cat log; exit 1; fi; \
+	grep 'states, stored' log
 
 # Go fuzzes one target at a time.
 fuzz:
