@@ -55,7 +55,14 @@ func duels(t *testing.T, seeds, short int, build func(d *dice, p *policy.Policy,
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			d := &duel{dice: newDice(t, seed), policy: &policy.Policy{PassMalformed: seed%5 == 4}, reached: reached}
 			build(d.dice, d.policy, seed)
-			d.kernel, d.model, d.now = newSimulator(t, d.policy, roomForAll), newModel(t, d.policy), d.clockStart()
+			load := loader.NewSimulator
+			if seed%3 == 1 {
+				load = loader.NewFencedSimulator
+			}
+			kernel, err := load(d.policy, roomForAll)
+			must(t, err)
+			defer kernel.Close()
+			d.kernel, d.model, d.now = kernel, newModel(t, d.policy), d.clockStart()
 			play(d)
 			d.compareCounters()
 		})

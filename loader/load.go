@@ -9,7 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"github.com/xdp-policer/policer/policy/classify"
+	"github.com/xdp-policer/policer/loader/internal/classify"
 )
 
 var compiledSpec = sync.OnceValues(loadBpf)

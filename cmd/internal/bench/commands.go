@@ -36,7 +36,33 @@ func commandExperiments(binary string, rounds int) []experiment {
 			return commandResults(10, times, map[string]float64{rateEdit: 50, ruleChange: 300, laterApply: 300}), nil
 		}},
 		{section, "10,000 and 100,000 rules", func() ([]result, error) { return timeLargePolicies(binary, min(rounds, slowRounds)) }},
+		{section, "listing 1,000,000 flows", func() ([]result, error) { return timeListing(binary, min(rounds, slowRounds)) }},
 	}
+}
+
+func timeListing(binary string, rounds int) ([]result, error) {
+	const flows = 1_000_000
+	p, err := newPoliced(oneRule("per: src, rate: 1/hour, max-flows: 1048576"))
+	if err != nil {
+		return nil, err
+	}
+	defer p.close()
+	if err := sweepDevice(p.bed, traffic{sources: flows}); err != nil {
+		return nil, err
+	}
+	var times samples
+	for range rounds {
+		start := time.Now()
+		listing, err := output(p.bed.Inside, "", binary, "flows", testbed.Device)
+		if err != nil {
+			return nil, err
+		}
+		times = append(times, 1000*time.Since(start).Seconds())
+		if lines := strings.Count(listing, "\n"); lines < flows*999/1000 {
+			return nil, fmt.Errorf("%d flows were listed in %d lines", flows, lines)
+		}
+	}
+	return []result{alone("1,000,000 flows: list them all", "ms", times, 2000)}, nil
 }
 
 func commandResults(rules uint32, times map[string]samples, atMost map[string]float64) (results []result) {

@@ -1,6 +1,5 @@
 // Package classify compiles rules into the flat table that the XDP program
-// walks to find a packet's first matching rule. The table's format is the
-// loader's business and may change in any release.
+// walks to find a packet's first matching rule.
 //
 // A packet is eleven 64-bit fields:
 //
