@@ -66,9 +66,9 @@ func (h *host) ok(args string) *process {
 	return h.policer(args).exits(0)
 }
 
-func (h *host) apply(text string) *process {
+func (h *host) apply(text string) {
 	h.t.Helper()
-	return h.ok("apply " + h.device + " " + file(h.t, text))
+	h.ok("apply " + h.device + " " + file(h.t, text))
 }
 
 const noPolicer = "(no policer)"

@@ -86,7 +86,7 @@ func (s suite) build(ctx context.Context, arch, root string) error {
 	for _, args := range builds {
 		cmd := exec.CommandContext(ctx, "go", args...)
 		cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
-		if _, err := output(cmd); err != nil {
+		if err := runQuietly(cmd); err != nil {
 			return err
 		}
 	}

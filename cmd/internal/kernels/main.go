@@ -78,21 +78,17 @@ func testOn(names []string, tests suite) error {
 	return errors.Join(failures...)
 }
 
-// output runs a command, and puts what it says about a failure into the error.
-func output(cmd *exec.Cmd) ([]byte, error) {
-	var complaint strings.Builder
-	cmd.Stderr = &complaint
-	out, err := cmd.Output()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w\n%s", cmd, err, &complaint)
+// runQuietly shows what a command prints only in its error.
+func runQuietly(cmd *exec.Cmd) error {
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 	}
-	return out, nil
+	return nil
 }
 
 // shell runs a script in a folder, with args as $1 and onward.
 func shell(ctx context.Context, folder, script string, args ...string) error {
 	cmd := exec.CommandContext(ctx, "bash", append([]string{"-euo", "pipefail", "-c", script, "kernels"}, args...)...)
 	cmd.Dir = folder
-	_, err := output(cmd)
-	return err
+	return runQuietly(cmd)
 }
