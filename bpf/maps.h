@@ -57,6 +57,12 @@ struct {
 	__array(values, struct rules);
 } policer_rules SEC(".maps");
 
+/* BPF has no prefetch, but a load that nothing waits for does as well. */
+static __always_inline void fetch(const void *address)
+{
+	(void)*(const volatile __u8 *)address;
+}
+
 /* A zero that takes no stack as a map's key, and that the verifier cannot know for one. */
 static __always_inline const __u64 *zero(void)
 {

@@ -67,6 +67,7 @@ static __always_inline enum xdp_action police(struct xdp_md *frame, const struct
 {
 	__u32 answer = GREEN;
 
+	fetch(r->limit);
 	if (likely(r->route != ROUTE_UNMETERED)) {
 		prepare_to_meter(frame, p);
 		answer = try_quickly(&(struct attempt){ .rule = r, .packet = p }, r->route);

@@ -50,15 +50,14 @@ static __always_inline __u32 meter_slot(const struct attempt *a, const struct vi
 	return lock(v) ? admit(l, v, slot, now, debt + cost * l->den) : UNDECIDED;
 }
 
-/* BPF has no prefetch, but a load that nothing waits for does as well. */
 static __always_inline void fetch_set(__u32 address, struct shape s)
 {
-	const volatile __u8 *set = heap_at(address);
+	const __u8 *set = heap_at(address);
 
 #pragma unroll
 	for (__u32 at = 0; at < set_units(s) * UNIT_BYTES; at += CACHE_LINE_BYTES)
 		if (set)
-			(void)set[at];
+			fetch(set + at);
 }
 
 static __always_inline __u32 meter_new_flow(const struct attempt *a, const struct view *v,
@@ -102,8 +101,11 @@ static __always_inline __u32 try_at_home(const struct attempt *a, struct shape s
 	const struct rule *r = a->rule;
 	struct view v;
 
-	if (unlikely(!begin_reading(&v, s.key_words ? home_of(r, s, hash_of(k, s)) : r->sets) ||
-		     v.set->edit != r->edit))
+	if (unlikely(!begin_reading(&v, s.key_words ? home_of(r, s, hash_of(k, s)) : r->sets)))
+		return UNDECIDED;
+	if (s.key_words)
+		fetch((__u8 *)v.set + CACHE_LINE_BYTES);
+	if (unlikely(v.set->edit != r->edit))
 		return UNDECIDED;
 	__u64 now = v.set->clock > a->packet->now ? v.set->clock : a->packet->now;
 
