@@ -15,7 +15,8 @@ struct key {
 static __always_inline __u64 transport_word(const struct packet *p)
 {
 	return p->field[FIELD_SPORT] | p->field[FIELD_DPORT] << 16 |
-	       (p->field[FIELD_KIND] & KIND_PROTO_MASK) << 32;
+	       (p->field[FIELD_KIND] & KIND_PROTO_MASK) << 32 |
+	       (p->field[FIELD_VLAN] & VLAN_ID_MASK) << 48;
 }
 
 static __always_inline bool cut_word(const struct packet *p, const struct key_word *how,

@@ -36,8 +36,7 @@ static __always_inline void prepare_to_meter(const struct xdp_md *frame, struct 
 
 	p->now = unlikely(probe) ? probe->now : bpf_ktime_get_ns();
 	if (uses(USES_TRANSPORT_KEYS))
-		p->field[FIELD_TRANSPORT] =
-			transport_word(p) | (p->field[FIELD_VLAN] & VLAN_ID_MASK) << 48;
+		p->field[FIELD_TRANSPORT] = transport_word(p);
 }
 
 static __always_inline enum counter_index worst_of(const struct rule *r)

@@ -139,7 +139,9 @@ static __always_inline __u32 try_quickly(const struct attempt *a, enum route rou
 	if (uses(USES_ROUTE << ROUTE_TWO_WORDS) && route == ROUTE_TWO_WORDS)
 		return try_with_cut_key(a, 2);
 	if (uses(USES_ROUTE << ROUTE_FIVE_TUPLE) && route == ROUTE_FIVE_TUPLE) {
-		struct key k = { transport_word(p), &p->field[FIELD_SRC_HIGH], p->family };
+		/* The shifts take off the VLAN id. */
+		struct key k = { p->field[FIELD_TRANSPORT] << 16 >> 16, &p->field[FIELD_SRC_HIGH],
+				 p->family };
 
 		return try_at_home(a, (struct shape){ 1, MAX_KEY_WORDS }, &k);
 	}
