@@ -77,7 +77,8 @@ static __always_inline void convert_slot(const struct rule *r, struct bucket *sl
 		slot[BUCKET_SECOND] = slot[BUCKET_COMMITTED];
 }
 
-/* Does nothing if another CPU is at it, or has done it. */
+/* Does nothing if another CPU is at it, or has done it. Returns true if the set is the one ahead.
+ */
 __noinline __s32 catch_up(__u32 index, __u32 address)
 {
 	const struct rule *r = rule_at(index);
@@ -89,7 +90,7 @@ __noinline __s32 catch_up(__u32 index, __u32 address)
 	__s32 missed = r->edit - v.set->edit;
 
 	if (missed <= 0 || !lock(&v))
-		return 0;
+		return missed < 0;
 	/* Packets that came while the edit was being published met the old limits. */
 	__u64 now = v.set->clock > r->edited_at ? v.set->clock : r->edited_at;
 

@@ -124,15 +124,16 @@ static __always_inline bool settle_overflow(struct visit *v)
 }
 
 /* Removes what stood in the last try's way, and tries again. Stops the loop at a final answer. */
-static __s64 try_again(__unused __u32 attempt, struct visit *v)
+static __s64 try_again(__u32 attempt, struct visit *v)
 {
 	if (v->answer == (RED | OVERFLOWED)) {
 		if (settle_overflow(v))
 			return 1;
 		v->request |= USE_SHARED_SET;
 	}
-	if (v->packet->outdated)
-		catch_up(v->index, v->packet->outdated);
+	/* A set stays ahead only of a program that has been swapped out, so waiting is no use. */
+	if (v->packet->outdated && catch_up(v->index, v->packet->outdated) && attempt > 2)
+		return 1;
 	v->packet->outdated = 0;
 	v->answer = try_level(v->packet, v->index, v->request);
 	if (!(v->request & USE_SHARED_SET))

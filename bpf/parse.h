@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Reads a frame's headers into a struct packet.
  *
- * The parser is compiled twice. The direct copy is inlined, reads the first buffer in place and
- * gives up on anything unusual. The other copies each header out, so it reaches into every buffer
- * of a frame, and only its failure means that a packet is malformed. */
+ * The parser is compiled in two ways. The direct one is inlined, reads the first buffer in place
+ * and gives up on anything unusual. The other copies each header out, so it reaches into every
+ * buffer of a frame, and only its failure means that a packet is malformed. */
 #pragma once
 
 #include <linux/if_ether.h>

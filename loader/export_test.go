@@ -39,3 +39,9 @@ func (s *Simulator) EditUnderTraffic(now func() uint64, p *policy.Policy) error 
 
 // PlayLayout makes this release pass for one whose layout is so many versions later.
 func PlayLayout(later uint32) { layoutVersion = uint32(bpfConstantLAYOUT_VERSION) + later }
+
+// Twin runs the simulator's present program, also after that has been swapped out.
+func (s *Simulator) Twin() (*Simulator, error) {
+	program, err := s.instance.program.Clone()
+	return &Simulator{instance: &instance{program: program}}, err
+}

@@ -124,3 +124,15 @@ func TestTwoCPUsNeverExceedAKeysBoundInATinyTable(t *testing.T) {
 		})
 	}
 }
+
+func TestSwappedOutProgramAdmitsNothingFromAConvertedSet(t *testing.T) {
+	s := newSimulator(t, policyOf(t, oneRule("rate: 1/hour, burst: 10")), 0)
+	old, err := s.Twin()
+	must(t, err)
+	defer old.Close()
+	must(t, s.Apply(0, policyOf(t, oneRule("match: {proto: udp}, rate: 1/day, burst: 1"))))
+	e, straggler, frame := engine{t, s.Run, s.Counters, s.Apply}, engine{t: t, run: old.Run}, wire{}.bytes()
+	expectEqual(t, "passed by the new program", e.passes(0, frame, 2), 1)
+	expectEqual(t, "passed by the old one", straggler.passes(0, frame, 1000), 0)
+	expectEqual(t, "contended", e.totals().Rules[0].Contended.Packets, 1000)
+}
