@@ -17,6 +17,7 @@ import (
 
 func TestEightWritersAtOnceLoseNothing(t *testing.T) {
 	t.Parallel()
+	notWhenShort(t)
 	h := newHost(t)
 	// The first round races to attach and add rules, the second to edit rates.
 	for _, burst := range []int{1, 11} {

@@ -54,8 +54,8 @@ func unlessShort[T any](full, brief T) T {
 	return full
 }
 
-// notWhenShort spares the emulated guests a test that they cannot run, or in which
-// the kernel's version plays no part.
+// notWhenShort spares the emulated guests a test that they cannot run in time, or in
+// which the kernel's version plays no part.
 func notWhenShort(t *testing.T) {
 	t.Helper()
 	if testing.Short() {
