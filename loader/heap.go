@@ -2,6 +2,7 @@ package loader
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -156,6 +157,9 @@ func newHeap(list *ebpf.Map, protection int) *heap {
 
 // at returns the memory from an address to the end of its page's tail.
 func (h *heap) at(address uint32) ([]byte, error) {
+	if int(address/pageUnits) >= len(h.pages) {
+		return nil, errors.New("the policer's state is damaged: detach it, and apply the policy again")
+	}
 	page := &h.pages[address/pageUnits]
 	if *page == nil {
 		var err error
