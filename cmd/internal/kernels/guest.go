@@ -73,14 +73,14 @@ func (k kernel) fetch(ctx context.Context) (string, error) {
 // build lays out the guest's files under root: static binaries, and the data that
 // the tests read, at the same relative paths as in the repository.
 func (s suite) build(ctx context.Context, arch, root string) error {
-	work := filepath.Join(root, "work")
+	top := filepath.Join(root, "suite")
 	var builds [][]string
 	if slices.Contains(s.packages, endToEnd) {
-		builds = append(builds, []string{"build", "-o", filepath.Join(work, "policer"), "./cmd/policer"})
+		builds = append(builds, []string{"build", "-o", filepath.Join(top, "policer"), "./cmd/policer"})
 	}
 	data := map[string]string{"testdata": "testdata", "captures": os.Getenv("POLICER_CAPTURES")}
 	for _, folder := range s.packages {
-		builds = append(builds, []string{"test", "-c", "-tags=guest", "-o", filepath.Join(work, folder, "package.test"), folder})
+		builds = append(builds, []string{"test", "-c", "-tags=guest", "-o", filepath.Join(top, folder, "package.test"), folder})
 		data[filepath.Join(folder, "testdata")] = filepath.Join(folder, "testdata")
 	}
 	for _, args := range builds {
@@ -94,12 +94,12 @@ func (s suite) build(ctx context.Context, arch, root string) error {
 		if _, err := os.Stat(from); err != nil {
 			continue
 		}
-		if err := os.CopyFS(filepath.Join(work, to), os.DirFS(from)); err != nil {
+		if err := os.CopyFS(filepath.Join(top, to), os.DirFS(from)); err != nil {
 			return err
 		}
 	}
 	return errors.Join(
-		os.WriteFile(filepath.Join(work, "flags"), []byte(strings.Join(s.flags, "\n")+"\n"), 0o644),
+		os.WriteFile(filepath.Join(top, "flags"), []byte(strings.Join(s.flags, "\n")+"\n"), 0o644),
 		os.WriteFile(filepath.Join(root, "init"), initScript, 0o755))
 }
 

@@ -1,12 +1,12 @@
 #!/bin/busybox sh
-# The guest's first process. /work/flags holds the test flags, one on each line.
+# The guest's first process. /suite/flags holds the test flags, one on each line.
 /bin/busybox mkdir -p /busybox
 /bin/busybox --install -s /busybox
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin:/busybox
-export POLICER_BINARY=/work/policer
+export POLICER_BINARY=/suite/policer
 # A test that cannot use the kernel then fails, where it would skip.
 export CI=true
-[ -d /work/captures ] && export POLICER_CAPTURES=/work/captures
+[ -d /suite/captures ] && export POLICER_CAPTURES=/suite/captures
 
 # A mount namespace, which "ip netns exec" needs, cannot be rearranged on the
 # initial file system, so carry on from a bind mount of it.
@@ -30,11 +30,11 @@ echo "Linux $(uname -rm)"
 
 while read -r flag; do
 	set -- "$@" "$flag"
-done </work/flags
+done </suite/flags
 
 verdict=passed
-for test in $(find /work -name package.test | sort); do
-	echo "== $(dirname "${test#/work/}")"
+for test in $(find /suite -name package.test | sort); do
+	echo "== $(dirname "${test#/suite/}")"
 	(cd "$(dirname "$test")" && ./package.test "$@") || verdict=failed
 done
 echo "guest: tests $verdict"
