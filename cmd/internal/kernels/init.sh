@@ -24,7 +24,8 @@ ln -s /proc/self/fd /dev/fd
 ln -s /run /var/run
 ln -s /busybox/modprobe /sbin/modprobe
 depmod
-modprobe -aq virtio_pci virtio_net tun
+# Loaded now, so that parallel tests never find a module half loaded.
+modprobe -aq virtio_pci virtio_net tun veth bridge 8021q sch_ingress cls_matchall act_police
 ip link set lo up
 echo "Linux $(uname -rm)"
 
