@@ -22,10 +22,9 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 ln -s /proc/self/fd /dev/fd
 ln -s /run /var/run
-ln -s /busybox/modprobe /sbin/modprobe
 depmod
-# Loaded now, so that parallel tests never find a module half loaded.
-modprobe -aq virtio_pci virtio_net tun veth bridge 8021q sch_ingress cls_matchall act_police
+# Load all that fetch.sh chose, so that parallel tests never find a module half loaded.
+modprobe -a $(ls /lib/modules/* | sed -n 's/\.ko$//p')
 ip link set lo up
 echo "Linux $(uname -rm)"
 
