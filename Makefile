@@ -32,7 +32,7 @@ test: build
 	@go test -count=1 -timeout 30m -exec "$(as_root)" $(TESTFLAGS) ./...
 
 test-kernels:
-	go run ./cmd/internal/kernels -kernel $(KERNELS)
+	go run ./cmd/internal/dev/kernels -kernel $(KERNELS)
 
 # spin exits 0 whatever it finds. Taking each safeguard out shows that the model can fail.
 test-protocol:
@@ -63,24 +63,24 @@ lint:
 
 bench: build
 	@mkdir -p build
-	@go run -exec "$(as_root)" ./cmd/internal/bench $(BENCHFLAGS)
+	@go run -exec "$(as_root)" ./cmd/internal/dev/bench $(BENCHFLAGS)
 
 demo: build
 	$(SUDO) ./policer demo
 
 install: SUDO := $(if $(DESTDIR),,$(SUDO))
 install: build
-	go run -exec '$(SUDO) env' ./cmd/internal/packaging -version $(VERSION) -prefix $(PREFIX) -root '$(DESTDIR)'
+	go run -exec '$(SUDO) env' ./cmd/internal/dev/packaging -version $(VERSION) -prefix $(PREFIX) -root '$(DESTDIR)'
 	$(SUDO) install -D policer '$(DESTDIR)$(PREFIX)/bin/policer'
 
 package:
 	rm -rf build/root
-	go run ./cmd/internal/packaging -version $(VERSION) -prefix /usr -root build/root
+	go run ./cmd/internal/dev/packaging -version $(VERSION) -prefix /usr -root build/root
 	set -e; for arch in amd64 arm64; do \
 		GOOS=linux GOARCH=$$arch $(go_build) -o build/policer-linux-$$arch ./cmd/policer; \
 		for format in deb rpm; do \
 			ARCH=$$arch VERSION=$(VERSION) $(NFPM) package \
-				--config cmd/internal/packaging/nfpm.yaml --packager $$format --target build; \
+				--config cmd/internal/dev/packaging/nfpm.yaml --packager $$format --target build; \
 		done; \
 	done
 

@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
 	"github.com/xdp-policer/policer/cmd/internal/review"
-	"github.com/xdp-policer/policer/cmd/internal/testbed"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 	"github.com/xdp-policer/policer/policy/model"

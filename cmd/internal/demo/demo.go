@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/xdp-policer/policer/cmd/internal/testbed"
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )

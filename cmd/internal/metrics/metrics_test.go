@@ -17,9 +17,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/bedtest"
 	"github.com/xdp-policer/policer/cmd/internal/status"
-	"github.com/xdp-policer/policer/cmd/internal/testbed"
-	"github.com/xdp-policer/policer/cmd/internal/testbed/bedtest"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/gopacket/gopacket/pcapgo"
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
-	"github.com/xdp-policer/policer/cmd/internal/testbed/bedtest"
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/bedtest"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )

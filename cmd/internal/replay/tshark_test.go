@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
-	"github.com/xdp-policer/policer/cmd/internal/testbed/bedtest"
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/bedtest"
 	"github.com/xdp-policer/policer/policy"
 )
 

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	_ "embed"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+var (
+	//go:embed fetch.sh
+	fetchScript string
+	//go:embed init.sh
+	initScript []byte
+)
+
+// endToEnd is the package whose tests need the policer binary.
+const endToEnd = "./cmd/internal/dev/e2e"
+
+// suite is what a guest runs.
+type suite struct {
+	// packages are folders, such as ./loader.
+	packages []string
+	flags    []string
+	timeout  time.Duration
+}
+
+func (s suite) runOn(ctx context.Context, k kernel) error {
+	cache, err := k.fetch(ctx)
+	if err != nil {
+		return err
+	}
+	stage, err := os.MkdirTemp("", "policer-guest")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(stage)
+	if err := s.build(ctx, k.arch, filepath.Join(stage, "root")); err != nil {
+		return err
+	}
+	// The kernel unpacks one archive after another.
+	const pack = `{ cat "$1"; cd root; find . | cpio --quiet --create --format=newc --owner=0:0; } >initrd`
+	if err := shell(ctx, stage, pack, filepath.Join(cache, "base.cpio")); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	return boot(ctx, k.arch, filepath.Join(cache, "vmlinuz"), filepath.Join(stage, "initrd"))
+}
+
+// fetch returns the folder that holds the kernel's vmlinuz and base.cpio.
+func (k kernel) fetch(ctx context.Context) (string, error) {
+	folder, err := filepath.Abs(filepath.Join(workFolder, k.metapackage))
+	if err != nil {
+		return "", err
+	}
+	if _, err := os.Stat(filepath.Join(folder, "vmlinuz")); err == nil {
+		return folder, nil
+	}
+	if err := os.MkdirAll(folder, 0o755); err != nil {
+		return "", err
+	}
+	return folder, shell(ctx, folder, fetchScript, k.arch, k.metapackage)
+}
+
+// build lays out the guest's files under root: static binaries, and the data that
+// the tests read, at the same relative paths as in the repository.
+func (s suite) build(ctx context.Context, arch, root string) error {
+	top := filepath.Join(root, "suite")
+	var builds [][]string
+	if slices.Contains(s.packages, endToEnd) {
+		builds = append(builds, []string{"build", "-o", filepath.Join(top, "policer"), "./cmd/policer"})
+	}
+	data := map[string]string{"testdata": "testdata", "captures": os.Getenv("POLICER_CAPTURES")}
+	for _, folder := range s.packages {
+		builds = append(builds, []string{"test", "-c", "-tags=guest", "-o", filepath.Join(top, folder, "package.test"), folder})
+		data[filepath.Join(folder, "testdata")] = filepath.Join(folder, "testdata")
+	}
+	for _, args := range builds {
+		cmd := exec.CommandContext(ctx, "go", args...)
+		cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+arch)
+		if err := runQuietly(cmd); err != nil {
+			return err
+		}
+	}
+	for to, from := range data {
+		if _, err := os.Stat(from); err != nil {
+			continue
+		}
+		if err := os.CopyFS(filepath.Join(top, to), os.DirFS(from)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(
+		os.WriteFile(filepath.Join(top, "flags"), []byte(strings.Join(s.flags, "\n")+"\n"), 0o644),
+		os.WriteFile(filepath.Join(root, "init"), initScript, 0o755))
+}
+
+var machines = map[string]struct{ qemu, model, cpu, console string }{
+	"amd64": {"qemu-system-x86_64", "pc", "max", "ttyS0"},
+	"arm64": {"qemu-system-aarch64", "virt", "neoverse-n1", "ttyAMA0"},
+}
+
+// boot runs a guest to its end. Its only network is two virtio-net cards on one hub,
+// which the tests know by their addresses.
+func boot(ctx context.Context, arch, vmlinuz, initrd string) error {
+	machine := machines[arch]
+	cmd := exec.CommandContext(ctx, machine.qemu,
+		"-machine", machine.model, "-cpu", machine.cpu, "-accel", "tcg,thread=multi", "-smp", "2", "-m", "4G",
+		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-nic", "none",
+		"-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,mac=02:00:00:00:00:0a,romfile=",
+		"-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,mac=02:00:00:00:00:0b,romfile=",
+		"-kernel", vmlinuz, "-initrd", initrd,
+		"-append", "console="+machine.console+" quiet mitigations=off panic=-1 oops=panic")
+	var console bytes.Buffer
+	cmd.Stdout, cmd.Stderr = io.MultiWriter(os.Stdout, &console), os.Stderr
+	if err := cmd.Run(); err != nil {
+		return errors.Join(ctx.Err(), err)
+	}
+	if !strings.Contains(console.String(), "guest: tests passed") {
+		return errors.New("the guest's tests did not pass")
+	}
+	return nil
+}

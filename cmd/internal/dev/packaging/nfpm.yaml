@@ -1,0 +1,50 @@
+# Paths are from the top of the repository; "make package" fills build/ first.
+name: policer
+arch: ${ARCH}
+version: ${VERSION}
+section: net
+priority: optional
+maintainer: The policer authors
+license: MIT
+description: |
+  Ingress rate limiter that runs in XDP
+  policer limits the traffic that a device receives, for each flow, with token
+  buckets, three-colour meters and shared ceilings. It needs no daemon.
+  It requires Linux 5.18 or later.
+
+contents:
+  - src: build/policer-linux-${ARCH}
+    dst: /usr/bin/policer
+    expand: true
+    file_info: {mode: 0755}
+  - dst: /etc/policer
+    type: dir
+    file_info: {mode: 0755}
+  - src: build/root/usr/lib/systemd/system/*
+    dst: /usr/lib/systemd/system/
+  - src: build/root/usr/share/man/man8/*
+    dst: /usr/share/man/man8/
+  - src: build/root/usr/share/bash-completion/completions/policer
+    dst: /usr/share/bash-completion/completions/policer
+  - src: build/root/usr/share/fish/vendor_completions.d/policer.fish
+    dst: /usr/share/fish/vendor_completions.d/policer.fish
+  - src: build/root/usr/share/zsh/site-functions/_policer
+    dst: /usr/share/zsh/site-functions/_policer
+    packager: rpm
+  - src: build/root/usr/share/zsh/site-functions/_policer
+    dst: /usr/share/zsh/vendor-completions/_policer
+    packager: deb
+  - src: build/root/usr/share/policer
+    dst: /usr/share/policer
+    type: tree
+  - src: build/root/usr/share/doc/policer
+    dst: /usr/share/doc/policer
+    type: tree
+  - src: LICENSE
+    dst: /usr/share/doc/policer/copyright
+    packager: deb
+
+# Nothing is started, stopped or enabled: a restart would leave traffic unpoliced.
+scripts:
+  postinstall: cmd/internal/dev/packaging/reload-units.sh
+  postremove: cmd/internal/dev/packaging/reload-units.sh
