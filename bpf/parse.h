@@ -25,12 +25,14 @@ enum {
 	/* XDP_FLAGS_HAS_FRAGS */
 	HAS_MORE_BUFFERS = 1,
 	ETH_TYPE_WORD = 6,
+	IPV6_LENGTH_WORD = 2,
 	MPLS_BOTTOM_OF_STACK = 0x100,
 	PPPOE_HEADER_BYTES = 6,
 	PPP_IPV4 = 0x21,
 	PPP_IPV6 = 0x57,
 	IPV4_MORE_FRAGMENTS = 0x2000,
 	IPV4_FRAGMENT_OFFSET = 0x1fff,
+	IPV6_MORE_FRAGMENTS = 1,
 	IPV6_FRAGMENT_OFFSET = 0xfff8,
 	TCP_FLAGS_OFFSET = 13,
 	ND_FIRST_TYPE = 133,
@@ -191,7 +193,9 @@ static __always_inline bool skip_extensions(struct cursor *c, __u32 *kind)
 			*kind = KIND_LATER_FRAGMENT | header->next;
 			return true;
 		}
-		*kind |= KIND_FIRST_FRAGMENT;
+		/* With nothing to follow, it is a whole packet (RFC 6946). */
+		if (header->fragment & bpf_htons(IPV6_MORE_FRAGMENTS))
+			*kind |= KIND_FIRST_FRAGMENT;
 	}
 	return !is_extension(*kind);
 }
@@ -254,7 +258,51 @@ static __always_inline bool skip_vlan_tags(struct cursor *c, struct packet *p, _
 	return true;
 }
 
-/* MPLS does not name its payload, so the first four bits of that have to. */
+static __always_inline bool has_ipv4_checksum(struct cursor c, __u8 words)
+{
+	__u64 sum = 0;
+
+	for (__u32 i = 0; i < words; i++, c.offset += sizeof(__u32)) {
+		const __u32 *word = peek(&c, sizeof(*word));
+
+		if (!word)
+			return false;
+		sum += *word;
+	}
+	return sum % 0xffff == 0;
+}
+
+static __always_inline bool is_common_ethertype(__be16 type)
+{
+	return type == bpf_htons(ETH_P_IP) || type == bpf_htons(ETH_P_IPV6) ||
+	       type == bpf_htons(ETH_P_ARP) || type == bpf_htons(ETH_P_PPP_SES) || is_vlan(type);
+}
+
+/* MPLS does not name its payload, and a pseudowire's inner MAC address can start as IP does. So it
+ * takes a second sign besides the version. Returns an ethertype, or 0 for what is not IP. */
+__noinline __u32 mpls_payload(struct xdp_md *frame, __u32 offset, __u32 left)
+{
+	__u32 copy[sizeof(struct iphdr) / sizeof(__u32)];
+	struct cursor c = { .frame = frame, .copy = copy, .offset = offset };
+	const struct iphdr *ip = peek(&c, sizeof(*ip));
+
+	if (!ip)
+		return 0;
+	if (ip->version == 4 && ip->ihl * 4 >= sizeof(*ip)) {
+		if (bpf_ntohs(ip->tot_len) == left || has_ipv4_checksum(c, ip->ihl))
+			return ETH_P_IP;
+		return 0;
+	}
+	if (ip->version != 6)
+		return 0;
+	const __be16 *word = (const __be16 *)ip;
+	__u32 length = sizeof(struct ipv6hdr) + bpf_ntohs(word[IPV6_LENGTH_WORD]);
+
+	if (length == left || (length < left && !is_common_ethertype(word[ETH_TYPE_WORD])))
+		return ETH_P_IPV6;
+	return 0;
+}
+
 static __always_inline bool skip_mpls(struct cursor *c, struct packet *p, __be16 *type)
 {
 	p->mpls_offset = c->offset;
@@ -265,9 +313,7 @@ static __always_inline bool skip_mpls(struct cursor *c, struct packet *p, __be16
 			return false;
 		c->offset += sizeof(*label);
 		if (*label & bpf_htonl(MPLS_BOTTOM_OF_STACK)) {
-			__u8 version = *(const __u8 *)(label + 1) >> 4;
-
-			*type = bpf_htons(version == 4 ? ETH_P_IP : version == 6 ? ETH_P_IPV6 : 0);
+			*type = bpf_htons(mpls_payload(c->frame, c->offset, c->end - c->offset));
 			return true;
 		}
 	}

@@ -3,17 +3,21 @@ package model
 import (
 	"encoding/binary"
 	"net/netip"
+	"slices"
 
 	"github.com/xdp-policer/policer/policy"
 )
 
 const (
 	ethernetHeader = 14
+	ipv4Header     = 20
+	ipv6Header     = 40
 	mostTags       = 4
 	mostLabels     = 8
 	mostExtensions = 8
 
 	etherIPv4          = 0x0800
+	etherARP           = 0x0806
 	etherIPv6          = 0x86dd
 	etherMPLS          = 0x8847
 	etherMPLSMulticast = 0x8848
@@ -106,14 +110,40 @@ func (p *packet) readMPLS(at int) bool {
 	if !p.holds(at, 1) {
 		return false
 	}
-	// MPLS does not name its payload, so the IP version is the only clue.
-	switch p.frame[at] >> 4 {
-	case 4:
+	// MPLS does not name its payload, and a pseudowire's inner MAC address can start
+	// as IP does. So it takes a second sign besides the version.
+	switch {
+	case !p.holds(at, ipv4Header):
+	case p.frame[at]>>4 == 4 && p.resemblesIPv4(at):
 		return p.readIPv4(at)
-	case 6:
+	case p.frame[at]>>4 == 6 && p.resemblesIPv6(at):
 		return p.readIPv6(at)
 	}
 	return true
+}
+
+func (p *packet) resemblesIPv4(at int) bool {
+	header := int(p.frame[at]&0xf) * 4
+	if header < ipv4Header {
+		return false
+	}
+	if at+int(p.word(at+2)) == p.length {
+		return true
+	}
+	if !p.holds(at, header) {
+		return false
+	}
+	sum := 0
+	for i := at; i < at+header; i += 2 {
+		sum += int(p.word(i))
+	}
+	return sum%0xffff == 0
+}
+
+func (p *packet) resemblesIPv6(at int) bool {
+	end, innerType := at+ipv6Header+int(p.word(at+4)), p.word(at+ethernetHeader-2)
+	resemblesEthernet := isVLAN(innerType) || slices.Contains([]uint16{etherIPv4, etherIPv6, etherARP, etherPPPoE}, innerType)
+	return end == p.length || end < p.length && !resemblesEthernet
 }
 
 func (p *packet) readPPPoE(at int) bool {
@@ -135,8 +165,8 @@ func (p *packet) readPPPoE(at int) bool {
 }
 
 func (p *packet) readIPv4(at int) bool {
-	const fixedHeader, moreFragments, offset = 20, 0x2000, 0x1fff
-	if !p.holds(at, fixedHeader) || p.frame[at]>>4 != 4 {
+	const moreFragments, offset = 0x2000, 0x1fff
+	if !p.holds(at, ipv4Header) || p.frame[at]>>4 != 4 {
 		return false
 	}
 	end := p.length
@@ -144,7 +174,7 @@ func (p *packet) readIPv4(at int) bool {
 		end = min(end, at+total)
 	}
 	header := int(p.frame[at]&0xf) * 4
-	if header < fixedHeader || at+header > end {
+	if header < ipv4Header || at+header > end {
 		return false
 	}
 	p.family, p.ip = policy.IPv4, p.frame[at:]
@@ -158,18 +188,17 @@ func (p *packet) readIPv4(at int) bool {
 }
 
 func (p *packet) readIPv6(at int) bool {
-	const fixedHeader = 40
-	if !p.holds(at, fixedHeader) || p.frame[at]>>4 != 6 {
+	if !p.holds(at, ipv6Header) || p.frame[at]>>4 != 6 {
 		return false
 	}
 	end := p.length
 	if payload := int(p.word(at + 4)); payload != 0 { // a jumbogram has 0
-		end = min(end, at+fixedHeader+payload)
+		end = min(end, at+ipv6Header+payload)
 	}
 	p.family, p.ip = policy.IPv6, p.frame[at:]
 	p.src, p.dst = netip.AddrFrom16([16]byte(p.ip[8:])), netip.AddrFrom16([16]byte(p.ip[24:]))
 	p.proto = p.ip[6]
-	return p.readExtensions(at+fixedHeader, end)
+	return p.readExtensions(at+ipv6Header, end)
 }
 
 func (p *packet) readExtensions(at, end int) bool {
@@ -183,7 +212,8 @@ func (p *packet) readExtensions(at, end int) bool {
 			size = (int(p.frame[at+1]) + 2) * 4
 		case protoFragment:
 			size, laterFragment = 8, p.word(at+2)>>3 != 0
-			p.fragment = true
+			// With nothing to follow, the first is a whole packet (RFC 6946).
+			p.fragment = p.fragment || laterFragment || p.word(at+2)&1 != 0
 		}
 		if at+size > end {
 			return false
