@@ -4,14 +4,17 @@ import (
 	"math"
 	"slices"
 
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
 
 // FirstHider returns the index of the first rule that matches every packet that m does, or -1.
 func FirstHider(rules []policy.Rule, m *policy.Match) int {
-	target := regionOf(m)
+	var maker packets.Maker
+	var region packets.Region
+	target := maker.Append(nil, m)
 	for i := range rules {
-		if regionOf(&rules[i].Match).covers(target) {
+		if region = maker.Append(region[:0], &rules[i].Match); region.Covers(target) {
 			return i
 		}
 	}
@@ -27,13 +30,14 @@ const searchBudget = 40_000_000
 
 // findHidden compares each rule with those before it, and also returns how many it got through.
 func findHidden(rules []policy.Rule) (found []hiding, searched int) {
-	regions := make([]region, len(rules))
+	var maker packets.Maker
+	regions := make([]packets.Region, len(rules))
 	x := index{cells: make(map[cell][]int32, len(rules))}
 	for i := range rules {
 		if x.steps > searchBudget {
 			return found, i
 		}
-		regions[i] = regionOf(&rules[i].Match)
+		regions[i] = maker.Append(nil, &rules[i].Match)
 		if hider := x.firstCovering(regions, regions[i]); hider >= 0 {
 			// Whatever this rule hides, its hider hides too, so it need not be filed.
 			found = append(found, hiding{hider, i})
@@ -51,73 +55,79 @@ func findHidden(rules []policy.Rule) (found []hiding, searched int) {
 // only the blocks around that value need looking at.
 type index struct {
 	cells map[cell][]int32
-	// widths lists the sizes of block in use, by family and field.
-	widths [policy.Other + 1][fieldCount][]int
-	// unlimited lists the boxes that limit no field, by family.
-	unlimited [policy.Other + 1][]int32
+	// widths lists the sizes of block in use, by field.
+	widths [packets.Fields][]int
+	// unlimited lists the boxes that test only the kind.
+	unlimited []int32
 	steps     int
 }
 
 // cell is a block of values, named by its last. It has no padding, so it hashes in one go.
 type cell struct {
-	last  value
+	last  packets.Point
 	shape uint64
 }
 
-func cellOf(family policy.Family, f field, v value, width int) cell {
-	return cell{v.filled(width), uint64(family)<<16 | uint64(f)<<8 | uint64(width)}
+func cellOf(f packets.Field, p packets.Point, width int) cell {
+	return cell{p.Filled(width), uint64(f)<<8 | uint64(width)}
 }
 
-func (x *index) file(b *box, rule int32) {
-	if len(b.limits) == 0 {
-		x.unlimited[b.family] = append(x.unlimited[b.family], rule)
+func (x *index) file(b *packets.Box, rule int32) {
+	f := x.leastCrowded(b)
+	if f == packets.Kind {
+		x.unlimited = append(x.unlimited, rule)
 		return
 	}
-	l := x.leastCrowded(b)
-	widths := &x.widths[b.family][l.field]
-	for _, s := range l.spans {
-		c := cellOf(b.family, l.field, s.first, s.width())
+	for s := range b.Sets[f].Spans() {
+		c := cellOf(f, s.First, s.Width())
 		x.cells[c] = append(x.cells[c], rule)
-		if !slices.Contains(*widths, s.width()) {
-			*widths = append(*widths, s.width())
+		if !slices.Contains(x.widths[f], s.Width()) {
+			x.widths[f] = append(x.widths[f], s.Width())
 		}
 	}
 }
 
-// leastCrowded picks the limit that best tells the box from those filed so far.
+// leastCrowded picks the field that best tells the box from those filed so far.
 // Every rule that shares a crowded cell has to search it, so crowds count for
 // more in the fields that have few values.
-func (x *index) leastCrowded(b *box) limit {
-	best, least := b.limits[0], math.MaxInt
-	if len(b.limits) == 1 {
-		return best
-	}
-	for _, l := range b.limits {
-		s := l.spans[0]
-		crowd := 1 + len(x.cells[cellOf(b.family, l.field, s.first, s.width())])
-		if l.field >= proto {
-			crowd *= 256
+func (x *index) leastCrowded(b *packets.Box) packets.Field {
+	best, least := packets.Kind, math.MaxInt
+	for f := packets.Kind + 1; f < packets.Fields; f++ {
+		if b.Sets[f] == nil {
+			continue
 		}
-		if crowd < least {
-			best, least = l, crowd
+		if b.Tests&^(1<<packets.Kind) == 1<<f {
+			return f
+		}
+		for s := range b.Sets[f].Spans() {
+			crowd := 1 + len(x.cells[cellOf(f, s.First, s.Width())])
+			if f.Top() <= math.MaxUint8 {
+				crowd *= 256
+			}
+			if crowd < least {
+				best, least = f, crowd
+			}
+			break
 		}
 	}
 	return best
 }
 
-func (x *index) firstCovering(regions []region, target region) int {
-	b, first := &target[0], -1
+func (x *index) firstCovering(regions []packets.Region, target packets.Region) int {
+	first := -1
 	search := func(rules []int32) {
 		x.steps += 1 + len(rules)
-		i := slices.IndexFunc(rules, func(rule int32) bool { return regions[rule].covers(target) })
+		i := slices.IndexFunc(rules, func(rule int32) bool { return regions[rule].Covers(target) })
 		if i >= 0 && (first < 0 || int(rules[i]) < first) {
 			first = int(rules[i])
 		}
 	}
-	search(x.unlimited[b.family])
-	for _, l := range b.limits {
-		for _, width := range x.widths[b.family][l.field] {
-			search(x.cells[cellOf(b.family, l.field, l.spans[0].first, width)])
+	search(x.unlimited)
+	for f, s := range target[0].Sets {
+		if s != nil {
+			for _, width := range x.widths[f] {
+				search(x.cells[cellOf(packets.Field(f), s.Edges[0], width)])
+			}
 		}
 	}
 	return first

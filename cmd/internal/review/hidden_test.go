@@ -32,6 +32,8 @@ func TestHiding(t *testing.T) {
 		{"src: 10.0.0.0/8", "dst: 10.0.0.0/8", false},
 		{"src: 0.0.0.0/0", "family: ipv4", true},
 		{"src: 0.0.0.0/0", "", false},
+		{"src: [0.0.0.0/0, '::/0']", "", true},
+		{"src: [0.0.0.0/1, 128.0.0.0/1]", "family: ipv4", true},
 		{"src: '::/0'", "src: 10.0.0.1", false},
 		{"src: '2001:db8::/32'", "src: ['2001:db8:1::/48', '2001:db8::1']", true},
 		{"dst: 10.0.0.0/8", "src: [10.0.0.1, '::1'], dst: 10.0.0.2", true},

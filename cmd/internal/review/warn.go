@@ -5,7 +5,9 @@ package review
 import (
 	"fmt"
 	"slices"
+	"syscall"
 
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -47,9 +49,10 @@ func OrderWarnings(rules []policy.Rule, at int) []string {
 	if hider := FirstHider(rules[:at], &rules[at].Match); hider >= 0 {
 		found = append(found, hiding{hider, at})
 	}
-	own := regionOf(&rules[at].Match)
+	var maker packets.Maker
+	own := maker.Append(nil, &rules[at].Match)
 	for i := at + 1; i < len(rules); i++ {
-		if own.covers(regionOf(&rules[i].Match)) {
+		if own.Covers(maker.Append(nil, &rules[i].Match)) {
 			found = append(found, hiding{at, i})
 		}
 	}
@@ -151,17 +154,19 @@ func strippedTags(link Link, lists ...[]policy.Rule) []string {
 
 // FragmentNote is empty unless the policy limits UDP ports but not UDP's later fragments.
 func FragmentNote(p *policy.Policy) string {
+	var maker packets.Maker
+	udp := maker.Append(nil, &policy.Match{Proto: []policy.Range{{First: syscall.IPPROTO_UDP, Last: syscall.IPPROTO_UDP}}})
 	note := ""
 	for i := range p.Rules {
 		r := &p.Rules[i]
 		limits := r.Meter() != policy.Unmetered || r.Parent != "" || r.Conform.Do == policy.Drop
-		if !limits || !allows(r.Match.Proto, protoUDP, protoUDP) || r.Match.Family == policy.Other || r.Match.Fragment == policy.NoFragments && !hasPorts(&r.Match) {
+		if !limits || !udp.Meets(maker.Append(nil, &r.Match)) || r.Match.Fragment == policy.NoFragments && !packets.ReadsPorts(&r.Match) {
 			continue
 		}
-		if !readsTransport(&r.Match) {
+		if !packets.ReadsTransport(&r.Match) {
 			return ""
 		}
-		if note == "" && hasPorts(&r.Match) && r.Match.TCPFlags == (policy.TCPFlags{}) {
+		if note == "" && packets.ReadsPorts(&r.Match) {
 			note = "rule " + r.Name + " limits UDP ports, but no rule limits fragments, which have no ports and carry most of a DNS amplification: " +
 				"add one with match: {proto: udp, fragment: true}"
 		}

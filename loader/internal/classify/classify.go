@@ -37,6 +37,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -45,7 +46,7 @@ type Table struct {
 	// Data is the list of trees, their nodes, and 32 bytes of padding.
 	Data []byte
 	// Kinds is, for each kind, the entry that the first tree's nodes on that field lead to.
-	Kinds [4 * classStep]uint32
+	Kinds [packets.Kinds]uint32
 	// Trees is the length of the list of trees.
 	Trees int
 	// Depth is the most nodes that one packet can visit, all trees together.
@@ -107,7 +108,7 @@ func (f *forest) table() *Table {
 		le.PutUint32(t.Data[i*treeSize+entrySize:], uint32(tr.first))
 	}
 	for k := range t.Kinds {
-		t.Kinds[k] = t.follow(le.Uint32(t.Data), layout[kind].field, uint64(k))
+		t.Kinds[k] = t.follow(le.Uint32(t.Data), packets.Kind.Slot(), uint64(k))
 	}
 	return t
 }

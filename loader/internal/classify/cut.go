@@ -1,17 +1,21 @@
 package classify
 
-import "slices"
+import (
+	"slices"
 
-// cut is a dimension divided into intervals, each with the terms that hold in it.
+	"github.com/xdp-policer/policer/internal/packets"
+)
+
+// cut is a field divided into intervals, each with the terms that hold in it.
 type cut struct {
 	terms []*term
 	// bounds are the first point of each interval.
-	bounds []point
+	bounds []packets.Point
 	// lists index links, for each interval. Intervals with equal terms share an index.
 	lists []int32
 	// links[0] is the empty list.
 	links []link
-	// everywhere are the terms that do not test the dimension. No link holds them.
+	// everywhere are the terms that do not test the field. No link holds them.
 	everywhere []*term
 	scratch    []*term
 }
@@ -24,23 +28,23 @@ type link struct {
 	longer int32
 }
 
-func (b *builder) cut(terms []*term, d dimension, open dimensionSet) *cut {
+func (b *builder) cut(terms []*term, d packets.Field, open packets.FieldSet) *cut {
 	c := &cut{terms: terms, bounds: b.bounds(terms, d), links: make([]link, 1, len(terms)+1)}
 	c.lists = make([]int32, len(c.bounds))
 	// An interval is settled by a term with nothing left to test: later terms skip it.
 	settled := make(skipList, len(c.bounds)+1)
 	for n, t := range terms {
-		s := t.sets[d]
+		s := t.Sets[d]
 		if s == nil {
 			c.everywhere = append(c.everywhere, t)
 			continue
 		}
 		links := len(c.links)
-		for e := 0; e < len(s.edges); e += 2 {
-			from, to := s.ranks(e, c.bounds)
+		for e := 0; e < len(s.Edges); e += 2 {
+			from, to := s.Ranks(e, c.bounds)
 			for i := settled.next(from); i < to; i = settled.next(i + 1) {
 				c.add(i, int32(n+1))
-				if t.tests&open == 0 {
+				if t.Tests&open == 0 {
 					settled[i] = 1
 				}
 				b.work += workPerVisit
@@ -53,17 +57,17 @@ func (b *builder) cut(terms []*term, d dimension, open dimensionSet) *cut {
 	return c
 }
 
-func (b *builder) bounds(terms []*term, d dimension) []point {
+func (b *builder) bounds(terms []*term, d packets.Field) []packets.Point {
 	*b.cuts++
-	bounds := make([]point, 1, 2*len(terms)+1)
+	bounds := make([]packets.Point, 1, 2*len(terms)+1)
 	for _, t := range terms {
-		if s := t.sets[d]; s != nil && s.seen != *b.cuts {
-			s.seen = *b.cuts
-			bounds = append(bounds, s.edges...)
+		if s := t.Sets[d]; s != nil && s.Mark != *b.cuts {
+			s.Mark = *b.cuts
+			bounds = append(bounds, s.Edges...)
 		}
 	}
 	b.work += workPerCut + workPerEdge*len(bounds)
-	slices.SortFunc(bounds, point.compare)
+	slices.SortFunc(bounds, packets.Point.Compare)
 	return slices.Compact(bounds)
 }
 
@@ -90,7 +94,7 @@ func (c *cut) distinctLists() []int32 {
 
 // appendList merges a list with the terms that hold everywhere, in the order of
 // the rules, up to the first term that has nothing left to test.
-func (c *cut) appendList(list []*term, id int32, open dimensionSet) []*term {
+func (c *cut) appendList(list []*term, id int32, open packets.FieldSet) []*term {
 	reversed, everywhere := c.scratch[:0], c.everywhere
 	for ; id != 0; id = c.links[id].earlier {
 		reversed = append(reversed, c.terms[c.links[id].last-1])
@@ -103,7 +107,7 @@ func (c *cut) appendList(list []*term, id int32, open dimensionSet) []*term {
 		} else {
 			t, everywhere = everywhere[0], everywhere[1:]
 		}
-		if list = append(list, t); t.tests&open == 0 {
+		if list = append(list, t); t.Tests&open == 0 {
 			break
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"hash/maphash"
 	"math"
 	"slices"
+
+	"github.com/xdp-policer/policer/internal/packets"
 )
 
 // A tree's budget in bytes is its slack, and this much for each term and each
@@ -12,7 +14,7 @@ const (
 	defaultSlack = 8 << 20
 	bytesPerTerm = 128
 	bytesPerEdge = 64
-	// Terms that overlap in every dimension get more, or each tree would hold only a few.
+	// Terms that overlap in every field get more, or each tree would hold only a few.
 	slackPerTangledTerm = 1536
 )
 
@@ -36,8 +38,8 @@ type forest struct {
 func (f *forest) size() int { return treeSize*(len(f.trees)+1) + len(f.nodes) + padding }
 
 // plant adds trees for all the terms. One tree is fastest, but it holds the
-// cross product of terms that test different dimensions. So while the terms do
-// not fit, those that one dimension tells apart get a tree of their own.
+// cross product of terms that test different fields. So while the terms do
+// not fit, those that one field tells apart get a tree of their own.
 func (f *forest) plant(terms []*term, slack int) {
 	for partSlack := slack / 2; !f.try(terms, slack); slack = partSlack {
 		apart, rest := separable(terms)
@@ -95,7 +97,7 @@ func (f *forest) try(terms []*term, slack int) bool {
 		b.budget = min(slack+allowance(terms), f.largest)
 	}
 	spare := min(slack/slackPerSpareCell, leastSpare+sparePerTerm*len(terms))
-	root := b.subtree(terms, 1<<dimensions-1, spare)
+	root := b.subtree(terms, 1<<packets.Fields-1, spare)
 	if b.overrun() {
 		f.nodes = b.data[:b.start]
 		return false
@@ -107,24 +109,24 @@ func (f *forest) try(terms []*term, slack int) bool {
 func allowance(terms []*term) int {
 	bytes := bytesPerTerm * len(terms)
 	for _, t := range terms {
-		for _, s := range t.sets[kind+1:] {
+		for _, s := range t.Sets[packets.Kind+1:] {
 			if s != nil {
-				bytes += bytesPerEdge * len(s.edges)
+				bytes += bytesPerEdge * len(s.Edges)
 			}
 		}
 	}
 	return bytes
 }
 
-// separable finds the dimension in which most terms overlap few others, and
+// separable finds the field in which most terms overlap few others, and
 // returns those terms and the rest. It finds none if they would be only a few.
 func separable(terms []*term) (apart, rest []*term) {
-	var crowds [dimensions][]int
-	for d := kind + 1; d < dimensions; d++ {
+	var crowds [packets.Fields][]int
+	for d := packets.Kind + 1; d < packets.Fields; d++ {
 		crowds[d] = crowding(terms, d)
 	}
 	for _, few := range [...]int{8, 64, 512} {
-		for _, crowd := range crowds[kind+1:] {
+		for _, crowd := range crowds[packets.Kind+1:] {
 			if in, out := partition(terms, func(i int) bool { return crowd[i] <= few }); len(in) > len(apart) {
 				apart, rest = in, out
 			}
@@ -138,28 +140,28 @@ func separable(terms []*term) (apart, rest []*term) {
 
 // crowding returns, for each term, how many runs of any term's set start within
 // an average run of its own.
-func crowding(terms []*term, d dimension) []int {
-	var starts []point
+func crowding(terms []*term, d packets.Field) []int {
+	var starts []packets.Point
 	for _, t := range terms {
-		if s := t.sets[d]; s != nil {
-			for e := 0; e < len(s.edges); e += 2 {
-				starts = append(starts, s.edges[e])
+		if s := t.Sets[d]; s != nil {
+			for e := 0; e < len(s.Edges); e += 2 {
+				starts = append(starts, s.Edges[e])
 			}
 		}
 	}
-	slices.SortFunc(starts, point.compare)
+	slices.SortFunc(starts, packets.Point.Compare)
 	crowd := make([]int, len(terms))
 	for i, t := range terms {
-		s := t.sets[d]
+		s := t.Sets[d]
 		if s == nil {
 			crowd[i] = math.MaxInt
 			continue
 		}
-		for e := 0; e < len(s.edges); e += 2 {
-			from, to := s.ranks(e, starts)
+		for e := 0; e < len(s.Edges); e += 2 {
+			from, to := s.Ranks(e, starts)
 			crowd[i] += to - from
 		}
-		crowd[i] /= (len(s.edges) + 1) / 2
+		crowd[i] /= (len(s.Edges) + 1) / 2
 	}
 	return crowd
 }

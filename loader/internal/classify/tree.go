@@ -1,6 +1,10 @@
 package classify
 
-import "math"
+import (
+	"math"
+
+	"github.com/xdp-policer/policer/internal/packets"
+)
 
 // What each part of a build is charged as work, roughly in proportion to its time.
 const (
@@ -13,11 +17,11 @@ const (
 	workPerByte = 2
 )
 
-// builder makes one tree. It cuts a list of terms along one dimension at a time,
+// builder makes one tree. It cuts a list of terms along one field at a time,
 // and goes on with the shorter list that is left in each interval.
 type builder struct {
 	nodeWriter
-	// built holds the subtree for each list of terms and its open dimensions.
+	// built holds the subtree for each list of terms and its open fields.
 	built map[string]entry
 	key   []byte
 	cuts  *int
@@ -32,22 +36,22 @@ func (b *builder) spent() int { return max(len(b.data)-b.start, b.work/workPerBy
 func (b *builder) overrun() bool { return b.abandoned || b.spent() > b.budget }
 
 // subtree returns an entry that finds the first of the terms to hold in all the
-// open dimensions. Its result means nothing once the build has overrun.
-func (b *builder) subtree(terms []*term, open dimensionSet, spare int) entry {
+// open fields. Its result means nothing once the build has overrun.
+func (b *builder) subtree(terms []*term, open packets.FieldSet, spare int) entry {
 	if len(terms) == 0 {
 		return noRule
 	}
-	if terms[0].tests&open == 0 {
+	if terms[0].Tests&open == 0 {
 		return terms[0].leaf
 	}
-	var tested dimensionSet
+	var tested packets.FieldSet
 	b.key = b.key[:0]
 	for _, t := range terms {
-		tested |= t.tests
+		tested |= t.Tests
 		b.key = le.AppendUint32(b.key, t.id)
 	}
 	open &= tested
-	b.key = le.AppendUint16(b.key, uint16(open))
+	b.key = le.AppendUint32(b.key, uint32(open))
 	if e, ok := b.built[string(b.key)]; ok {
 		return e
 	}
@@ -57,22 +61,22 @@ func (b *builder) subtree(terms []*term, open dimensionSet, spare int) entry {
 	return e
 }
 
-// choose picks the dimension whose cut should copy the fewest terms.
-func choose(terms []*term, open dimensionSet) dimension {
+// choose picks the field whose cut should copy the fewest terms.
+func choose(terms []*term, open packets.FieldSet) packets.Field {
 	// The kind parts the families, and one table of it serves the whole tree.
-	if open&(1<<kind) != 0 {
-		return kind
+	if open&(1<<packets.Kind) != 0 {
+		return packets.Kind
 	}
-	best, least := kind, math.Inf(1)
-	for d := range dimensions {
+	best, least := packets.Kind, math.Inf(1)
+	for d := range packets.Fields {
 		if open&(1<<d) == 0 {
 			continue
 		}
 		shares, alike := 0.0, true
 		for _, t := range terms {
-			alike = alike && t.sets[d] == terms[0].sets[d]
-			if s := t.sets[d]; s != nil {
-				shares += s.share
+			alike = alike && t.Sets[d] == terms[0].Sets[d]
+			if s := t.Sets[d]; s != nil {
+				shares += s.Share
 			} else {
 				shares++
 			}
@@ -88,7 +92,7 @@ func choose(terms []*term, open dimensionSet) dimension {
 }
 
 // branch builds the subtree of each interval of d, then the nodes that lead to them.
-func (b *builder) branch(terms []*term, d dimension, open dimensionSet, spare int) entry {
+func (b *builder) branch(terms []*term, d packets.Field, open packets.FieldSet, spare int) entry {
 	open &^= 1 << d
 	c := b.cut(terms, d, open)
 	if b.overrun() {
@@ -119,23 +123,23 @@ func (b *builder) branch(terms []*term, d dimension, open dimensionSet, spare in
 
 // dispatch writes the nodes that lead from each interval to its subtree. Where
 // intervals share the high half of an address, the low half tells them apart.
-func (b *builder) dispatch(d dimension, bounds []point, subtree func(int) entry, spare int) entry {
-	field := layout[d].field
+func (b *builder) dispatch(d packets.Field, bounds []packets.Point, subtree func(int) entry, spare int) entry {
+	field := d.Slot()
 	highs := make([]piece, 0, len(bounds)+1)
 	var lows []piece
 	for i := 0; i < len(bounds); {
-		high := bounds[i].high
+		high := bounds[i].High
 		lows = lows[:0]
-		if bounds[i].low != 0 {
+		if bounds[i].Low != 0 {
 			lows = append(lows, piece{0, subtree(i - 1)})
 		}
-		for ; i < len(bounds) && bounds[i].high == high; i++ {
-			lows = extend(lows, piece{bounds[i].low, subtree(i)})
+		for ; i < len(bounds) && bounds[i].High == high; i++ {
+			lows = extend(lows, piece{bounds[i].Low, subtree(i)})
 		}
 		highs = extend(highs, piece{high, b.lookup(field+1, lows, 0, math.MaxUint64, spare/len(bounds)*len(lows))})
 		if len(lows) > 1 && high != math.MaxUint64 {
 			highs = extend(highs, piece{high + 1, subtree(i - 1)})
 		}
 	}
-	return b.lookup(field, highs, 0, layout[d].top, spare)
+	return b.lookup(field, highs, 0, d.Top(), spare)
 }

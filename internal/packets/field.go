@@ -1,0 +1,133 @@
+// Package packets says which packets a match selects, as boxes: products of one
+// set of values for each field. The classifier is compiled from the boxes, and
+// the warnings compare them, so the two cannot disagree.
+package packets
+
+import (
+	"encoding/binary"
+	"math"
+	"net/netip"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// Field is something that a packet has one value of.
+type Field uint8
+
+// The fields. Kind joins family, fragment and protocol; Detail is the TCP flag
+// byte or the ICMP type.
+const (
+	Kind Field = iota
+	Src
+	Dst
+	DstPort
+	SrcPort
+	Detail
+	DSCP
+	VLAN
+	Length
+	Fields
+)
+
+// FieldSet has bit f set for field f.
+type FieldSet uint32
+
+// reader appends the values that a match accepts in packets of some families.
+type reader func(to []Span, m *policy.Match, families policy.Family) []Span
+
+// fields has a row for each field. A new match key needs no more of this package.
+var fields = [Fields]struct {
+	slot uint8
+	top  uint64
+	read reader
+}{
+	Src:     {0, math.MaxUint64, addresses(func(m *policy.Match) []netip.Prefix { return m.Src })},
+	Dst:     {2, math.MaxUint64, addresses(func(m *policy.Match) []netip.Prefix { return m.Dst })},
+	Kind:    {4, Kinds - 1, kinds},
+	SrcPort: {5, math.MaxUint16, numbers(func(m *policy.Match) []policy.Range { return m.SrcPort })},
+	DstPort: {6, math.MaxUint16, numbers(func(m *policy.Match) []policy.Range { return m.DstPort })},
+	Detail:  {7, math.MaxUint8, details},
+	DSCP:    {8, 63, numbers(func(m *policy.Match) []policy.Range { return m.DSCP })},
+	VLAN:    {9, Untagged, numbers(func(m *policy.Match) []policy.Range { return m.VLAN })},
+	Length:  {10, math.MaxUint32, numbers(func(m *policy.Match) []policy.Range { return m.Length })},
+}
+
+// Untagged is the VLAN of a frame without a tag, which no vlan key accepts.
+const Untagged = 4096
+
+// Slot is the field's index among the 64-bit words of a parsed packet. The low
+// half of an address is in the next.
+func (f Field) Slot() uint8 { return fields[f].slot }
+
+// Top is the highest value of the field's word.
+func (f Field) Top() uint64 { return fields[f].top }
+
+// IsAddress reports whether the field's values mean something else in each family.
+func (f Field) IsAddress() bool { return f == Src || f == Dst }
+
+// Items appends the values that m accepts in packets of some families, with a
+// span for each item of its key. It appends none if no such packet can match.
+func (f Field) Items(to []Span, m *policy.Match, families policy.Family) []Span {
+	return fields[f].read(to, m, families)
+}
+
+func numbers(key func(*policy.Match) []policy.Range) reader {
+	return func(to []Span, m *policy.Match, _ policy.Family) []Span { return appendRanges(to, key(m)) }
+}
+
+func appendRanges(to []Span, ranges []policy.Range) []Span {
+	if len(ranges) == 0 {
+		return append(to, everything)
+	}
+	for _, r := range ranges {
+		to = append(to, Numbers(uint64(r.First), uint64(r.Last)))
+	}
+	return to
+}
+
+func addresses(key func(*policy.Match) []netip.Prefix) reader {
+	return func(to []Span, m *policy.Match, family policy.Family) []Span {
+		prefixes := key(m)
+		if len(prefixes) == 0 {
+			return append(to, everything)
+		}
+		for _, p := range prefixes {
+			if p.Addr().Is4() == (family == policy.IPv4) {
+				to = append(to, prefixSpan(p))
+			}
+		}
+		return to
+	}
+}
+
+// An IPv4 address is a number, in the high half of its point.
+func prefixSpan(p netip.Prefix) Span {
+	raw := p.Masked().Addr().As16()
+	first, free := Point{binary.BigEndian.Uint64(raw[:8]), binary.BigEndian.Uint64(raw[8:])}, 128-p.Bits()
+	if p.Addr().Is4() {
+		first, free = Point{High: first.Low & math.MaxUint32}, free-32
+	}
+	return Span{first, first.Filled(free)}
+}
+
+// Addr returns the address that a point of Src or Dst stands for in a family.
+func (p Point) Addr(family policy.Family) netip.Addr {
+	raw := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, p.High), p.Low)
+	if family == policy.IPv4 {
+		return netip.AddrFrom4([4]byte(raw[4:]))
+	}
+	return netip.AddrFrom16([16]byte(raw))
+}
+
+func details(to []Span, m *policy.Match, _ policy.Family) []Span {
+	flags := m.TCPFlags
+	if flags == (policy.TCPFlags{}) {
+		return appendRanges(to, m.ICMPType)
+	}
+	for value := range uint64(math.MaxUint8 + 1) {
+		if uint8(value)&flags.Set == flags.Set && uint8(value)&flags.Clear == 0 {
+			to = append(to, Numbers(value, value))
+		}
+	}
+	return to
+}
