@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
+	"github.com/xdp-policer/policer/cmd/internal/sandbox"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -34,35 +34,35 @@ type tally struct{ offered, passed int }
 
 type demo struct {
 	out      io.Writer
-	bed      *testbed.Bed
-	receiver *testbed.Receiver
+	link     *sandbox.Link
+	receiver *sandbox.Receiver
 	second   int
 	totals   [len(sources)]tally
 }
 
 // Run shows the demo, which takes about six seconds. It leaves nothing behind.
 func Run(ctx context.Context, out io.Writer) error {
-	bed, err := testbed.New()
+	link, err := sandbox.New()
 	if errors.Is(err, os.ErrPermission) {
 		return errors.New("the demo makes network namespaces and loads an XDP program, which needs root: run it with sudo")
 	}
 	if err != nil {
 		return err
 	}
-	defer bed.Close()
-	receiver, err := bed.Receive()
+	defer link.Close()
+	receiver, err := link.Receive()
 	if err != nil {
 		return err
 	}
 	defer receiver.Close()
 
-	d := demo{out: out, bed: bed, receiver: receiver}
+	d := demo{out: out, link: link, receiver: receiver}
 	err = d.run(ctx)
-	return errors.Join(err, bed.Inside.Do(func() error { return loader.Detach(testbed.Device) }))
+	return errors.Join(err, link.Inside.Do(func() error { return loader.Detach(sandbox.Device) }))
 }
 
 func (d *demo) run(ctx context.Context) error {
-	fmt.Fprintf(d.out, "Two sources send UDP to %s, over a veth pair between two private namespaces.\n", testbed.Device)
+	fmt.Fprintf(d.out, "Two sources send UDP to %s, over a veth pair between two private namespaces.\n", sandbox.Device)
 	fmt.Fprintln(d.out, "Packets are counted at the sender (offered) and behind the policer (passed).")
 
 	change, err := d.set([][2]string{{"proto", "udp"}, {"dport", "9000"}, {"per", "src"}, {"rate", "1000pps"}, {"burst", "100"}})
@@ -91,7 +91,7 @@ func (d *demo) run(ctx context.Context) error {
 
 // set does what the command that it prints would do.
 func (d *demo) set(settings [][2]string) (change *loader.Change, err error) {
-	fmt.Fprintf(d.out, "\n$ policer set %s %s", testbed.Device, ruleName)
+	fmt.Fprintf(d.out, "\n$ policer set %s %s", sandbox.Device, ruleName)
 	for _, setting := range settings {
 		fmt.Fprintf(d.out, " --%s %s", setting[0], setting[1])
 	}
@@ -108,8 +108,8 @@ func (d *demo) set(settings [][2]string) (change *loader.Change, err error) {
 		}
 		return nil
 	}
-	err = d.bed.Inside.Do(func() error {
-		change, err = loader.Update(testbed.Device, loader.Options{}, edit)
+	err = d.link.Inside.Do(func() error {
+		change, err = loader.Update(sandbox.Device, loader.Options{}, edit)
 		return err
 	})
 	return change, err
@@ -136,8 +136,8 @@ func (d *demo) sendForASecond(ctx context.Context) (row [len(sources)]tally, err
 	var senders errgroup.Group
 	for i, source := range sources {
 		senders.Go(func() error {
-			sent, err := d.bed.Stream(ctx, testbed.Stream{
-				Frames: [][]byte{testbed.From(source.address)}, For: time.Second, PerSecond: source.perSecond, CPU: i,
+			sent, err := d.link.Stream(ctx, sandbox.Stream{
+				Frames: [][]byte{sandbox.From(source.address)}, For: time.Second, PerSecond: source.perSecond, CPU: i,
 			})
 			row[i].offered = sent.Packets
 			return err
@@ -161,8 +161,8 @@ func (d *demo) sendForASecond(ctx context.Context) (row [len(sources)]tally, err
 // summarize sets the policer's own counters beside what was measured around it.
 func (d *demo) summarize() error {
 	var counters policy.Counters
-	err := d.bed.Inside.Do(func() error {
-		policer, err := loader.Open(testbed.Device)
+	err := d.link.Inside.Do(func() error {
+		policer, err := loader.Open(sandbox.Device)
 		if err != nil {
 			return err
 		}

@@ -1,4 +1,4 @@
-package testbed
+package sandbox
 
 import (
 	"context"
@@ -17,7 +17,7 @@ import (
 // Receiver counts the IP packets that get past XDP on a device, by source. It
 // counts in a socket filter, so there is no buffer to overflow at any rate.
 type Receiver struct {
-	bed    *Bed
+	link   *Link
 	counts *ebpf.Map
 	socket int
 }
@@ -47,13 +47,13 @@ const (
 var markerKey = netip.MustParseAddr("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff").As16()
 
 // Receive starts counting on Device.
-func (b *Bed) Receive() (*Receiver, error) { return b.ReceiveOn(b.Inside, Device) }
+func (l *Link) Receive() (*Receiver, error) { return l.ReceiveOn(l.Inside, Device) }
 
-// ReceiveOn starts counting on a device that the bed's traffic reaches: Device
+// ReceiveOn starts counting on a device that the link's traffic reaches: Device
 // after it was moved or renamed, or one stacked on it.
-func (b *Bed) ReceiveOn(n *Namespace, device string) (*Receiver, error) {
+func (l *Link) ReceiveOn(n *Namespace, device string) (*Receiver, error) {
 	counts, err := ebpf.NewMap(&ebpf.MapSpec{
-		Name: "bed_counts", Type: ebpf.Hash, KeySize: 16, ValueSize: 16,
+		Name: "arrivals", Type: ebpf.Hash, KeySize: 16, ValueSize: 16,
 		MaxEntries: MaxSources,
 	})
 	if err != nil {
@@ -61,7 +61,7 @@ func (b *Bed) ReceiveOn(n *Namespace, device string) (*Receiver, error) {
 	}
 	socket, err := packetSocket(n, device, unix.ETH_P_ALL, func(socket int) error {
 		filter, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-			Name: "bed_count", Type: ebpf.SocketFilter, License: "Dual MIT/GPL", Instructions: countBySource(counts),
+			Name: "count_arrivals", Type: ebpf.SocketFilter, License: "Dual MIT/GPL", Instructions: countBySource(counts),
 		})
 		if err != nil {
 			return err
@@ -75,7 +75,7 @@ func (b *Bed) ReceiveOn(n *Namespace, device string) (*Receiver, error) {
 		_ = counts.Close()
 		return nil, err
 	}
-	return &Receiver{bed: b, counts: counts, socket: socket}, nil
+	return &Receiver{link: l, counts: counts, socket: socket}, nil
 }
 
 // Counts returns the totals so far, without waiting for frames still on their way.
@@ -104,7 +104,7 @@ func (r *Receiver) Settled() (Counts, error) {
 	}
 	marker := [][]byte{Ethernet(markerType, make([]byte, 50))}
 	for cpu := range runtime.NumCPU() {
-		if _, err := r.bed.Stream(context.Background(), Stream{Frames: marker, Count: 1, CPU: cpu}); err != nil {
+		if _, err := r.link.Stream(context.Background(), Stream{Frames: marker, Count: 1, CPU: cpu}); err != nil {
 			return nil, err
 		}
 	}

@@ -1,4 +1,4 @@
-package testbed
+package sandbox
 
 import (
 	"context"
@@ -31,16 +31,10 @@ type Sent struct {
 	Start, End time.Time
 }
 
-// Send sends each frame once.
-func (b *Bed) Send(frames ...[]byte) error {
-	_, err := b.Stream(context.Background(), Stream{Frames: frames, Count: len(frames)})
-	return err
-}
-
 // Stream sends a stream, or as much of it as there is time for until ctx is done,
 // which is no error. A frame that the link has no room for is sent again, so every
 // one that is counted has been delivered. Streams may run at the same time.
-func (b *Bed) Stream(ctx context.Context, s Stream) (sent Sent, err error) {
+func (l *Link) Stream(ctx context.Context, s Stream) (sent Sent, err error) {
 	if len(s.Frames) == 0 || s.Count <= 0 && s.For <= 0 {
 		return sent, errors.New("a stream needs frames, and a count or a time")
 	}
@@ -50,7 +44,7 @@ func (b *Bed) Stream(ctx context.Context, s Stream) (sent Sent, err error) {
 	if s.For <= 0 {
 		s.For = math.MaxInt64
 	}
-	if err := OnCPU(s.CPU, func() error { return s.send(ctx, b.socket, &sent) }); err != nil {
+	if err := OnCPU(s.CPU, func() error { return s.send(ctx, l.socket, &sent) }); err != nil {
 		return sent, fmt.Errorf("send on %s: %w", Peer, err)
 	}
 	return sent, nil
