@@ -102,6 +102,9 @@ func (d *dice) setMeter(r *policy.Rule, meter policy.Meter) {
 		r.Algorithm = anyOf(d, policy.TokenBucket, policy.LeakyBucket)
 	case policy.RFC2697:
 		r.ExcessBurst = d.burst(unit)
+		if d.oneIn(4) {
+			*anyOf(d, &r.Burst, &r.ExcessBurst) = policy.Burst{Zero: true}
+		}
 	case policy.RFC2698:
 		r.PeakRate, r.PeakBurst = d.rate(unit), d.burst(unit)
 	case policy.RFC4115:

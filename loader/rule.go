@@ -110,7 +110,7 @@ func bucketLimit(rate policy.Rate, burst policy.Burst) bpfLimit {
 }
 
 func (c *bpfRule) setLimits(r *policy.Rule) {
-	c.Limit[committed] = bucketLimit(r.Rate, r.Burst)
+	c.Limit[committed] = bucketLimit(r.Rate, r.CommittedBurst())
 	c.Limit[guarantee] = bucketLimit(r.Guarantee, r.GuaranteeBurst)
 	switch r.Meter() {
 	case policy.RFC2697:
@@ -147,7 +147,7 @@ func (c *bpfRule) inheritBuckets(old *bpfRule, isGroup bool) {
 		if limit != old.Limit[i] {
 			c.Edit, c.EditedAt, c.Before = old.Edit+1, notYetPublished, old.Limit
 		}
-		deepest := limit.Burst * limit.Den
+		deepest := max(limit.Burst*limit.Den, 1)
 		if isGroup {
 			deepest *= 2
 		}

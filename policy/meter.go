@@ -78,11 +78,33 @@ const (
 	leastDefaultBytes   = 64 << 10
 	leastDefaultPackets = 5
 	largestDefaultBurst = 1_000_000_000
+
+	shaperBurstTime = 2 * time.Millisecond
+	fullFrame       = 1514
+	longestMaxDelay = 5 * time.Second
 )
+
+// DefaultMaxDelay is the longest wait in a shaper that sets no MaxDelay.
+const DefaultMaxDelay = 100 * time.Millisecond
+
+// CommittedBurst returns the burst that goes with the rule's Rate. It is Burst,
+// unless that is left to a default which the rule's other keys change.
+func (r *Rule) CommittedBurst() Burst {
+	if r.Burst != (Burst{}) || r.Exceed.Do != Delay || r.Rate.Den == 0 {
+		return r.Burst
+	}
+	least := 2 * uint64(fullFrame+max(r.Overhead, 0))
+	if r.Rate.Unit == Packets {
+		least = 1
+	}
+	return Burst{Tokens: max(r.Rate.tokensIn(shaperBurstTime), least)}
+}
 
 // At returns the burst in tokens for a bucket that fills at the given rate.
 func (b Burst) At(r Rate) uint64 {
 	switch {
+	case b.Zero:
+		return 0
 	case b.Tokens != 0:
 		return b.Tokens
 	case b.Time != 0:

@@ -75,10 +75,19 @@ rules:
 }
 
 func TestWriteToRepeatsACanonicalFile(t *testing.T) {
-	text := everything(t)
-	if got := shown(t, mustParse(t, text)); got != text {
-		t.Errorf("got:\n%s", got)
+	refused := unenforced
+	unenforced = nil
+	defer func() { unenforced = refused }()
+	sharing, err := os.ReadFile("testdata/sharing.yaml")
+	if err != nil {
+		t.Fatal(err)
 	}
+	for _, text := range []string{everything(t), string(sharing)} {
+		if got := shown(t, mustParse(t, text)); got != text {
+			t.Errorf("got:\n%s", got)
+		}
+	}
+	text := everything(t) + string(sharing)
 	for _, k := range Keys() {
 		if !strings.Contains(text, k.Name+": ") {
 			t.Errorf("the sample lacks %s", k.Name)

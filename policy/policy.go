@@ -10,8 +10,8 @@ import (
 // Policy is everything that one device enforces.
 type Policy struct {
 	// Groups are shared token buckets that rules name as their Parent. A group
-	// uses only Name, Per, MaxFlows, Overflow, Rate, Burst, Parent, Guarantee
-	// and GuaranteeBurst. Rules and groups share one set of names.
+	// uses only Name and the keys that [Keys] marks as Group. Rules and groups
+	// share one set of names.
 	Groups []Rule
 	// Rules are in order: the first that matches decides.
 	Rules []Rule
@@ -22,12 +22,20 @@ type Policy struct {
 // Rule selects packets, meters them and acts on the outcome. In every field,
 // the zero value means that the key was not given.
 type Rule struct {
-	Name  string
-	Match Match
+	Name string
+	// Description is one line of free text.
+	Description string
+	Match       Match
 
 	Per      FlowKey
 	MaxFlows uint32
 	Overflow Overflow
+	// Ban is how long a flow keeps the worst outcome, once its own bucket gave it that.
+	Ban time.Duration
+
+	Fair Fairness
+	// Remember is how long a silent source stays a regular.
+	Remember time.Duration
 
 	Algorithm   Algorithm
 	Window      time.Duration
@@ -44,9 +52,14 @@ type Rule struct {
 	Parent         string
 	Guarantee      Rate
 	GuaranteeBurst Burst
+	// Weight is the share under a parent that is fair to its children. The default is 1.
+	Weight uint16
 
 	Conform, Exceed, Violate Action
-	Observe                  bool
+	// MaxDelay and Queue go with the deed Delay. The default is [DefaultMaxDelay].
+	MaxDelay time.Duration
+	Queue    Queue
+	Observe  bool
 }
 
 // Match selects packets. Every field that is given must hold.
@@ -97,6 +110,25 @@ type AddressKey struct {
 	Bits4, Bits6 uint8
 }
 
+// Fairness names those among whom a bucket that runs low shares its rate.
+type Fairness struct {
+	// Fields are judged each on its own.
+	Fields FlowKey
+	// Flow judges the 5-tuple as one field.
+	Flow bool
+	// Children are the rules and groups directly under a group. It goes with nothing else.
+	Children bool
+}
+
+// Queue is how a shaper treats the packets that wait.
+type Queue uint8
+
+// The values of the queue key.
+const (
+	CoDel Queue = iota
+	FIFO
+)
+
 // Overflow is the fate of a flow that finds no room for a bucket.
 type Overflow uint8
 
@@ -142,13 +174,15 @@ type Burst struct {
 	Tokens uint64
 	// InBytes records that Tokens came with a size unit, and so suits no packet rate.
 	InBytes bool
-	Time    time.Duration
+	// Zero is a bucket that holds nothing, which RFC 2697 allows for one of its two.
+	Zero bool
+	Time time.Duration
 }
 
 // Action is what happens to a packet. The zero Action is the default, which
 // [Rule.Action] resolves.
 type Action struct {
-	// Do is Pass, Drop, or any set of the marks.
+	// Do is Pass, Drop, Delay, or any set of the marks.
 	Do                Deed
 	DSCP, PCP, MPLSTC uint8
 }
@@ -164,4 +198,5 @@ const (
 	MarkECN
 	MarkPCP
 	MarkMPLSTC
+	Delay
 )

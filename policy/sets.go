@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -124,20 +125,59 @@ func formatFlowKey(k FlowKey) string {
 	if k == (FlowKey{}) {
 		return ""
 	}
-	items := append(k.Src.format("src", sendingHost), k.Dst.format("dst", wholeAddress)...)
 	if k.Src == wholeAddress && k.Dst == wholeAddress && k.SrcPort && k.DstPort && k.Proto {
-		items, k = []string{"flow"}, FlowKey{VLAN: k.VLAN}
+		return strings.Join(append([]string{"flow"}, FlowKey{VLAN: k.VLAN}.items()...), ",")
 	}
+	return strings.Join(k.items(), ",")
+}
+
+func (k FlowKey) items() []string {
+	items := append(k.Src.format("src", sendingHost), k.Dst.format("dst", wholeAddress)...)
 	for i, used := range []bool{k.SrcPort, k.DstPort, k.Proto, k.VLAN} {
 		if used {
 			items = append(items, flowWords[2+i])
 		}
 	}
+	return items
+}
+
+var (
+	fairWords  = append(slices.Clone(flowWords), "children")
+	fairSyntax = syntax[Fairness]{list: true, words: fairWords, parse: parseFairness, format: formatFairness}
+)
+
+func parseFairness(text string) (f Fairness, err *Error) {
+	err = eachItem(text, func(item string) *Error {
+		switch word, _, _ := strings.Cut(item, "/"); {
+		case strings.EqualFold(item, "children"):
+			f.Children = true
+		case strings.EqualFold(item, "flow"):
+			f.Flow = true
+		default:
+			_, err := indexOfWord(strings.TrimSpace(word), fairWords)
+			return cmp.Or(err, f.Fields.add(item))
+		}
+		return nil
+	})
+	return f, err
+}
+
+func formatFairness(f Fairness) string {
+	if f == (Fairness{}) {
+		return ""
+	}
+	items := f.Fields.items()
+	if f.Flow {
+		items = append(items, "flow")
+	}
+	if f.Children {
+		items = append(items, "children")
+	}
 	return strings.Join(items, ",")
 }
 
 // deedWords are in the order of the bits of Deed.
-var deedWords = []string{"pass", "drop", "dscp", "ecn", "pcp", "mpls-tc"}
+var deedWords = []string{"pass", "drop", "dscp", "ecn", "pcp", "mpls-tc", "delay"}
 
 var actionSyntax = syntax[Action]{list: true, words: deedWords, parse: parseAction, format: formatAction}
 
@@ -201,10 +241,10 @@ func (a *Action) addFirst(text string) (string, *Error) {
 
 func (a Action) check() *Error {
 	switch {
-	case a.Do >= MarkMPLSTC<<1 || uint32(a.DSCP) > codePoints.most || uint32(max(a.PCP, a.MPLSTC)) > priorities.most:
+	case a.Do >= Delay<<1 || uint32(a.DSCP) > codePoints.most || uint32(max(a.PCP, a.MPLSTC)) > priorities.most:
 		return errorf("a mark is out of range: dscp runs to 63, pcp and mpls-tc to 7")
-	case a.Do&(Pass|Drop) != 0 && a.Do != Pass && a.Do != Drop:
-		return errorf("%s cannot go together: use pass, drop, or marks alone (a marked packet passes)", quote(formatAction(a)))
+	case a.Do&(Pass|Drop|Delay) != 0 && a.Do != Pass && a.Do != Drop && a.Do != Delay:
+		return errorf("%s cannot go together: use pass, drop, delay, or marks alone (a marked packet passes)", quote(formatAction(a)))
 	}
 	return nil
 }

@@ -121,7 +121,7 @@ func parseBurst(text string) (Burst, *Error) {
 	case !isNumber || !isSize && !isTime:
 		return Burst{}, errorf("%s is not a burst: write a plain number of packets or bytes (200), a size (64kB, 64KiB, 80kbit) or a time (100ms)", quote(text))
 	case n == whole(0):
-		return Burst{}, errorf("%s would let nothing through: to block traffic, use conform: drop", quote(text))
+		return Burst{Zero: true}, nil
 	case !isSize:
 		d, err := parseDuration(text)
 		return Burst{Time: d}, err
@@ -136,6 +136,8 @@ func parseBurst(text string) (Burst, *Error) {
 // String writes the burst as a policy file does. The default burst is empty.
 func (b Burst) String() string {
 	switch {
+	case b.Zero:
+		return "0"
 	case b.Tokens == 0:
 		return formatDuration(b.Time)
 	case b.InBytes:

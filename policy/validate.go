@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"time"
 )
 
 // The room for the flows of one rule or group.
@@ -20,6 +21,7 @@ const (
 	maxGroupDepth = 3
 	leastOverhead = -128
 	mostOverhead  = 1024
+	mostWeight    = 1000
 )
 
 // all yields the groups, then the rules.
@@ -62,7 +64,7 @@ func (p *Policy) validate() *Error {
 			return err.in(r)
 		}
 	}
-	return p.checkGroups()
+	return cmp.Or(p.checkGroups(), p.checkEnforced())
 }
 
 func checkCount(what string, n int) *Error {
@@ -94,7 +96,7 @@ func (t *tally) check() *Error {
 }
 
 func (r *Rule) check() *Error {
-	if err := cmp.Or(r.checkRanges(), r.Match.check(), r.checkCompanions()); err != nil {
+	if err := cmp.Or(r.checkRanges(), r.Match.check(), r.checkCompanions(), r.checkFair(), r.checkDelay()); err != nil {
 		return err
 	}
 	return r.checkMeter()
@@ -108,15 +110,37 @@ func (r *Rule) checkRanges() *Error {
 			return err
 		}
 	}
+	if err := checkText(r.Description); err != nil {
+		err.Key = "description"
+		return err
+	}
+	if err := cmp.Or(checkTime("ban", r.Ban, year), checkTime("remember", r.Remember, year), checkTime("max-delay", r.MaxDelay, longestMaxDelay),
+		r.Per.check("per"), r.Fair.Fields.check("fair")); err != nil {
+		return err
+	}
 	switch {
+	case r.Weight > mostWeight:
+		return keyErrorf("weight", "%d is out of range: use 1 to %d", r.Weight, mostWeight)
 	case r.MaxFlows > MaxFlows:
 		return keyErrorf("max-flows", "%d is too many: the limit is 16,777,216", r.MaxFlows)
 	case r.Overhead < leastOverhead || r.Overhead > mostOverhead:
 		return keyErrorf("overhead", "%d is out of range: use %d to %d", r.Overhead, leastOverhead, mostOverhead)
-	case max(r.Per.Src.Bits4, r.Per.Dst.Bits4) > 32 || max(r.Per.Src.Bits6, r.Per.Dst.Bits6) > 128:
-		return keyErrorf("per", "a prefix is longer than its address: use at most 32 and 128 bits")
-	case r.Overflow > OverflowDrop || r.Algorithm > SlidingWindow || r.Match.Fragment > NoFragments || r.Match.Family >= Other<<1:
-		return errorf("Overflow, Algorithm, Fragment or Family is out of range: use this package's constants")
+	case r.Overflow > OverflowDrop || r.Algorithm > SlidingWindow || r.Queue > FIFO || r.Match.Fragment > NoFragments || r.Match.Family >= Other<<1:
+		return errorf("Overflow, Algorithm, Queue, Fragment or Family is out of range: use this package's constants")
+	}
+	return nil
+}
+
+func checkTime(key string, d, most time.Duration) *Error {
+	if d != 0 && (d < time.Millisecond || d > most) {
+		return keyErrorf(key, "%s is out of range: use 1ms to %s", formatDuration(d), formatDuration(most))
+	}
+	return nil
+}
+
+func (k FlowKey) check(key string) *Error {
+	if max(k.Src.Bits4, k.Dst.Bits4) > 32 || max(k.Src.Bits6, k.Dst.Bits6) > 128 {
+		return keyErrorf(key, "a prefix is longer than its address: use at most 32 and 128 bits")
 	}
 	return nil
 }
@@ -141,7 +165,13 @@ func (r *Rule) checkCompanions() *Error {
 		{"excess-rate", excess, metered, "a rate"},
 		{"excess-burst", excessBurst, metered, "a rate"},
 		{"exceed", r.Exceed.Do != 0, metered || r.Parent != "", "a rate or a parent"},
-		{"max-flows", r.MaxFlows != 0, perFlow, "per"},
+		{"max-flows", r.MaxFlows != 0, perFlow || r.Remember != 0, "per or remember"},
+		{"ban", r.Ban != 0, perFlow, "per"},
+		{"fair", r.Fair != Fairness{}, metered, "a rate"},
+		{"remember", r.Remember != 0, r.Fair.Fields.Src.Used, "fair: src"},
+		{"weight", r.Weight != 0, r.Parent != "", "a parent with fair: children"},
+		{"max-delay", r.MaxDelay != 0, r.Exceed.Do == Delay, "exceed: delay"},
+		{"queue", r.Queue != CoDel, r.Exceed.Do == Delay, "exceed: delay"},
 		{"overflow", r.Overflow != OverflowShare, perFlow, "per"},
 		{"peak-burst", r.PeakBurst != Burst{}, peak, "a peak-rate"},
 		{"window", r.Window != 0, windowed, "algorithm fixed-window or sliding-window"},
@@ -168,6 +198,34 @@ func (r *Rule) checkCompanions() *Error {
 	return nil
 }
 
+func (r *Rule) checkFair() *Error {
+	switch {
+	case r.Fair == Fairness{}:
+	case r.Per != FlowKey{}:
+		return keyErrorf("fair", "shares one bucket, so it cannot go with per: put fair on a group above")
+	case r.Meter() != TwoColor:
+		return keyErrorf("fair", "needs a token or leaky bucket with two colours: put fair on a group above")
+	case r.Fair.Children && r.Fair != Fairness{Children: true}:
+		return keyErrorf("fair", "children goes with no other value: put the others on the rules below")
+	}
+	return nil
+}
+
+func (r *Rule) checkDelay() *Error {
+	switch {
+	case r.Conform.Do == Delay:
+		return keyErrorf("conform", "a packet that fits has nothing to wait for: use exceed: delay")
+	case r.Violate.Do == Delay:
+		return keyErrorf("violate", "only a token or leaky bucket with two colours can delay: use exceed: delay on one")
+	case r.Exceed.Do != Delay:
+	case r.Meter() != TwoColor && r.Meter() != Unmetered:
+		return keyErrorf("exceed", "delay needs a token or leaky bucket with two colours: remove the keys of the other meter")
+	case r.Ban != 0:
+		return keyErrorf("ban", "cannot go with exceed: delay, since every busy flow waits: remove one of them")
+	}
+	return nil
+}
+
 func (p *Policy) checkGroups() *Error {
 	groups := make(map[string]*Rule, len(p.Groups))
 	for i := range p.Groups {
@@ -176,6 +234,14 @@ func (p *Policy) checkGroups() *Error {
 	for r := range p.all() {
 		if r.Parent != "" && groups[r.Parent] == nil {
 			return unknownParent(r.Parent, slices.Sorted(maps.Keys(groups))).in(r)
+		}
+		if r.Weight != 0 && !groups[r.Parent].Fair.Children {
+			return keyErrorf("weight", "needs fair: children on the group %s: add that, or remove weight", r.Parent).in(r)
+		}
+	}
+	for i := range p.Rules {
+		if p.Rules[i].Fair.Children {
+			return keyErrorf("fair", "only a group has children: use src or another key of per").in(&p.Rules[i])
 		}
 	}
 	for i := range p.Groups {

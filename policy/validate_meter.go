@@ -20,7 +20,7 @@ func (r *Rule) buckets() [4]bucket {
 		excess.rateKey, excess.rate = "rate", &r.Rate
 	}
 	return [...]bucket{
-		{"rate", "burst", &r.Rate, r.Burst},
+		{"rate", "burst", &r.Rate, r.CommittedBurst()},
 		{"peak-rate", "peak-burst", &r.PeakRate, r.PeakBurst},
 		excess,
 		{"guarantee", "guarantee-burst", &r.Guarantee, r.GuaranteeBurst},
@@ -46,6 +46,9 @@ func (r *Rule) checkMeter() *Error {
 		}
 		if err := b.checkUnits(r.Rate); err != nil {
 			return err
+		}
+		if b.burst.Zero && (r.Meter() != RFC2697 || b.rate != &r.Rate || r.Burst.Zero && r.ExcessBurst.Zero) {
+			return keyErrorf(b.burstKey, "0 would let nothing through, and suits only one of burst and excess-burst (RFC 2697): to block traffic, use conform: drop")
 		}
 		if r.hasDepth(b) {
 			if err := b.checkDepth(); err != nil {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // syntax reads and writes one kind of value. format gives "" for the zero value.
@@ -122,7 +124,7 @@ func parseInteger(text string, least, most int64) (int64, *Error) {
 	return n, nil
 }
 
-func integer[T int16 | uint32](least, most int64) syntax[T] {
+func integer[T int16 | uint16 | uint32](least, most int64) syntax[T] {
 	return syntax[T]{
 		parse: func(text string) (T, *Error) {
 			n, err := parseInteger(text, least, most)
@@ -152,6 +154,26 @@ func checkName(name string) *Error {
 var nameSyntax = syntax[string]{
 	parse:  func(text string) (string, *Error) { return text, checkName(text) },
 	format: func(name string) string { return name },
+}
+
+const longestText = 255
+
+func checkText(text string) *Error {
+	breaksLine := func(c rune) bool { return unicode.In(c, unicode.Cc, unicode.Zl, unicode.Zp) }
+	switch {
+	case !utf8.ValidString(text):
+		return errorf("%s is not UTF-8: convert it", quote(text))
+	case strings.ContainsFunc(text, breaksLine) || text != strings.TrimSpace(text):
+		return errorf("%s is not one plain line: remove line breaks, tabs, control characters and spaces at its ends", quote(text))
+	case utf8.RuneCountInString(text) > longestText:
+		return errorf("%s is too long: the limit is %d characters", quote(text), longestText)
+	}
+	return nil
+}
+
+var textSyntax = syntax[string]{
+	parse:  func(text string) (string, *Error) { return text, checkText(text) },
+	format: func(text string) string { return text },
 }
 
 var prefixSyntax = listOf(parsePrefix, appendPrefix, nil)

@@ -62,9 +62,9 @@ func (r *Rule) burstComment(key string) string {
 	for _, b := range r.buckets() {
 		switch {
 		case !r.hasDepth(b):
-		case key == b.rateKey && b.burst == Burst{}:
+		case key == b.rateKey && (b.burst == Burst{} || b.burstKey == "burst" && r.Burst == Burst{}):
 			return fmt.Sprintf("  # default burst: %d %s", b.burst.At(*b.rate), b.rate.tokenName())
-		case key == b.burstKey && b.burst.Tokens == 0:
+		case key == b.burstKey && b.burst.Time != 0:
 			return fmt.Sprintf("  # %d %s", b.burst.At(*b.rate), b.rate.tokenName())
 		}
 	}
@@ -72,8 +72,11 @@ func (r *Rule) burstComment(key string) string {
 }
 
 func (k *key) yaml(value string) string {
-	if k.Name == "parent" {
+	switch k.Name {
+	case "parent":
 		return yamlName(value)
+	case "description":
+		return strconv.Quote(value)
 	}
 	const itemsOnLine = 8
 	items := strings.Split(value, ",")

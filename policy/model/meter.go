@@ -30,7 +30,7 @@ type meter interface {
 
 // meterMaker returns a function that makes the rule's meter for a new flow.
 func meterMaker(r *policy.Rule) func() meter {
-	committed := newSize(r.Rate, r.Burst)
+	committed := newSize(r.Rate, r.CommittedBurst())
 	switch r.Meter() {
 	case policy.RFC2697:
 		excess := newSize(r.Rate, r.ExcessBurst)

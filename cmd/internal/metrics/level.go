@@ -80,7 +80,7 @@ func (l *level) putSettings(s sink, r *policy.Rule) {
 		s.put(l.rate[r.Rate.Unit], report.PerSecond(r.Rate), r.Name, "committed")
 		s.put(l.window, r.Window.Seconds(), r.Name)
 	} else {
-		bucket("committed", r.Rate, r.Burst)
+		bucket("committed", r.Rate, r.CommittedBurst())
 	}
 	if r.Meter() == policy.RFC2697 {
 		s.put(l.burst[r.Rate.Unit], float64(r.ExcessBurst.At(r.Rate)), r.Name, "excess")

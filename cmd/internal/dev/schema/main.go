@@ -67,7 +67,8 @@ func generate() ([]byte, error) {
 	rule.Properties["name"] = described("1 to 63 letters, digits, '.', '_', '-' or ':', unique among rules and groups", ref("name"))
 	group.Properties["name"] = rule.Properties["name"]
 	rule.Dependencies = map[string][]string{
-		"burst": {"rate"}, "per": {"rate"}, "max-flows": {"per"}, "window": {"algorithm", "rate"},
+		"burst": {"rate"}, "per": {"rate"}, "ban": {"per"}, "fair": {"rate"}, "remember": {"fair"}, "weight": {"parent"},
+		"max-delay": {"exceed"}, "window": {"algorithm", "rate"},
 		"peak-rate": {"rate"}, "peak-burst": {"peak-rate"}, "excess-rate": {"rate"}, "excess-burst": {"rate"},
 		"guarantee": {"parent"}, "guarantee-burst": {"guarantee"},
 	}

@@ -66,7 +66,7 @@ func TestSchemaAgreesOnValues(t *testing.T) {
 	agree := judge(t)
 	for _, c := range []struct{ keys, valid, invalid string }{
 		{"rate: %s", "1.5gbit|10 Mbit/s|10MB/s|64KiB/s|2KPPS|10/s|3/min|5/8s|20%|1GB/day", "10|10m|10mbps|10mb/s|10MB|fast|-1pps|[1pps]"},
-		{"rate: 1mbit, burst: %s", "1500|1500B|64k|64kb|64KiB|80kbit|100ms|2 S", "0|1.5|lots|null"},
+		{"rate: 1mbit, burst: %s", "1500|1500B|64k|64kb|64KiB|80kbit|100ms|2 S", "-1|1.5|lots|null"},
 		{"rate: 1pps, per: %s", "src|[src/24/48, dport]|'flow, vlan'", "source|src/24|[]"},
 		{"rate: 1pps, per: src, max-flows: %s", "1|16777216", "0|16777217"},
 		{"rate: 1pps, per: src, overflow: %s", "share|Drop", "evict"},

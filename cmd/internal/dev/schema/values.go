@@ -60,13 +60,13 @@ func definitions() map[string]schema {
 		bits + "(" + period + ")?", multiplier + "(B|" + anyCase("bytes?") + ")" + period,
 		multiplier + anyCase("pps"), anyCase("packets?") + "?" + period, "%",
 	}
-	deed := anyCase("pass", "drop", "ecn") + "|" + anyCase("dscp", "pcp", "mpls-tc") + " +[0-9a-zA-Z]+"
+	deed := anyCase("pass", "drop", "delay", "ecn") + "|" + anyCase("dscp", "pcp", "mpls-tc") + " +[0-9a-zA-Z]+"
 	return map[string]schema{
 		"name":      either(text("[0-9a-zA-Z._:-]{1,63}"), schema{Type: "integer"}),
 		"addresses": list(address, nil),
 		"time":      text(decimal+timeUnit, "1s", "1min"),
 		"rate":      text(decimal+"("+strings.Join(rateUnits, "|")+")", "10mbit", "1gbit", "10MB/s", "100pps", "3/min", "20%"),
-		"burst": either(integer(1, math.MaxInt64),
+		"burst": either(integer(0, math.MaxInt64),
 			text(decimal+"("+multiplier+anyCase("b", "bytes?", "bits?")+"?|"+timeUnit+")", "64KiB", "1MB", "100ms")),
 		"action": list("("+deed+")( +("+deed+"))*", []string{"pass", "drop", "dscp af11", "ecn", "pcp 1", "mpls-tc 1"}),
 	}
@@ -75,6 +75,7 @@ func definitions() map[string]schema {
 var (
 	definitionOf = map[string]string{
 		"src": "addresses", "dst": "addresses", "parent": "name", "window": "time",
+		"ban": "time", "remember": "time", "max-delay": "time",
 		"rate": "rate", "peak-rate": "rate", "excess-rate": "rate", "guarantee": "rate",
 		"burst": "burst", "peak-burst": "burst", "excess-burst": "burst", "guarantee-burst": "burst",
 		"conform": "action", "exceed": "action", "violate": "action",
@@ -94,7 +95,11 @@ func valueOf(k policy.Key) schema {
 		return integer(1, policy.MaxFlows)
 	case k.Name == "overhead":
 		return integer(-128, 1024)
-	case k.Name == "per":
+	case k.Name == "weight":
+		return integer(1, 1000)
+	case k.Name == "description":
+		return schema{Type: "string"}
+	case k.Name == "per" || k.Name == "fair":
 		return list(anyCase("src", "dst")+"/[0-9]+/[0-9]+|"+anyCase(k.Words...), k.Words)
 	case k.List:
 		return list(anyCase(k.Words...), k.Words)

@@ -1,0 +1,26 @@
+groups:
+  - name: site
+    description: "Zürich, \"north\": #1"
+    fair: children
+    rate: 1gbit  # default burst: 31250000 bytes
+rules:
+  - name: login
+    per: src
+    ban: 10min
+    rate: 3/min  # default burst: 5 packets
+  - name: dns
+    max-flows: 1000
+    fair: [src, sport, flow]
+    remember: 1hour
+    rate: 50kpps  # default burst: 12500 packets
+  - name: plan
+    rate: 20mbit  # default burst: 5000 bytes
+    parent: site
+    weight: 20
+    exceed: delay
+    max-delay: 50ms
+    queue: fifo
+  - name: yellow
+    rate: 1pps
+    burst: 0
+    excess-burst: 3
