@@ -21,6 +21,26 @@ func (t *trial) left() time.Duration {
 	return time.Duration(t.deadline - kernelNow())
 }
 
+// enforceOnTrial is enforce for a provisional change.
+func (w *writer) enforceOnTrial(r *record, o Options) (bool, error) {
+	r.trial = &trial{length: o.ConfirmWithin}
+	if w.current != nil {
+		r.trial.previous = w.current.record
+	}
+	reloaded, err := w.enforce(r, o.Mode)
+	if err != nil {
+		return false, err
+	}
+	// That deadline was set before the program was loaded, which can take seconds. So
+	// start the clock again; should that fail, the change is only undone sooner.
+	restarted := *r
+	restarted.trial = &trial{length: o.ConfirmWithin, previous: r.trial.previous}
+	if _, err := w.enforce(&restarted, Auto); err == nil {
+		*r = restarted
+	}
+	return reloaded, nil
+}
+
 // Confirm keeps a provisional change. It fails if there is none, or if its time
 // has run out.
 func Confirm(device string) error {
@@ -34,9 +54,9 @@ func Confirm(device string) error {
 	case err != nil:
 		return err
 	case t == nil:
-		return fmt.Errorf("no change to %s awaits confirmation; one that was not confirmed in time has been undone", w.link.name)
+		return fmt.Errorf("no change to %s awaits confirmation; one that was not confirmed in time has been undone", w.hook)
 	case t.left() <= 0:
-		return errors.Join(fmt.Errorf("too late: the change to %s is being undone", w.link.name), w.revert())
+		return errors.Join(fmt.Errorf("too late: the change to %s is being undone", w.hook), w.revert())
 	}
 	confirmed := *w.current.record
 	confirmed.trial = nil
@@ -47,28 +67,55 @@ func Confirm(device string) error {
 // AwaitConfirm waits until the change made with [Options.ConfirmWithin] is
 // confirmed, or undoes it at its deadline. Run it in a process that outlives
 // the operator's connection. Without it, only the next writer undoes an overdue
-// change. The device goes by its index, which a rename leaves alone.
+// change. The device goes by its index, which a rename leaves alone, and both
+// its hooks are watched.
 func AwaitConfirm(ctx context.Context, ifindex int) error {
 	// Each look decodes the policy, which takes a while for a large one.
 	const lookEvery = 2 * time.Second
 	for {
-		left, err := revertIfOverdue(ifindex)
-		if errors.Is(err, errLockBusy) {
-			continue
+		wait, pending := lookEvery, false
+		var failure error
+		for _, egress := range []bool{false, true} {
+			switch left, err := watch(byIndex(ifindex, egress)); {
+			case errors.Is(err, errLockBusy):
+				wait, pending = 0, true
+			case err != nil:
+				failure = err
+			case left > 0:
+				wait, pending = min(wait, left), true
+			}
 		}
-		if err != nil || left <= 0 {
-			return err
+		if !pending {
+			return failure
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(min(left, lookEvery)):
+		case <-time.After(wait):
 		}
 	}
 }
 
-func revertIfOverdue(ifindex int) (time.Duration, error) {
-	w, err := beginWriting(byIndex(ifindex))
+// watch returns the time that a hook's trial has left. It takes the lock only to
+// end one, so that a writer of one hook does not delay the other's deadline.
+func watch(find hookFinder) (time.Duration, error) {
+	s, err := openSite(find)
+	if err != nil {
+		return 0, err
+	}
+	t, err := s.trial()
+	s.current.close()
+	if err != nil || t == nil {
+		return 0, err
+	}
+	if left := t.left(); left > 0 {
+		return left, nil
+	}
+	return revertIfOverdue(find)
+}
+
+func revertIfOverdue(find hookFinder) (time.Duration, error) {
+	w, err := beginWriting(find)
 	if err != nil {
 		return 0, err
 	}
@@ -81,16 +128,6 @@ func revertIfOverdue(ifindex int) (time.Duration, error) {
 		return left, nil
 	}
 	return 0, w.revert()
-}
-
-func (w *writer) trial() (*trial, error) {
-	if w.current == nil {
-		return nil, nil
-	}
-	if err := w.current.read(w.link.name); err != nil {
-		return nil, err
-	}
-	return w.current.record.trial, nil
 }
 
 func (w *writer) revert() error {

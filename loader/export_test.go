@@ -6,6 +6,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -30,7 +31,7 @@ func NewLargestSimulator(p *policy.Policy) (*Simulator, error) {
 
 // EditUnderTraffic is Apply for a change of limits, without holding packets back meanwhile.
 func (s *Simulator) EditUnderTraffic(now func() uint64, p *policy.Policy) error {
-	next, err := prepare(s.instance, &record{policy: p, maxFlows: s.instance.record.maxFlows}, s.features, now)
+	next, err := prepare(s.instance, &record{policy: p, maxFlows: s.instance.record.maxFlows}, hook.Target{}, s.features, now)
 	if err == nil && next != s.instance {
 		return errors.New("the edit needs a new program")
 	}

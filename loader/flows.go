@@ -41,7 +41,7 @@ func (p *Policer) Flows(name string) (iter.Seq[Flow], error) {
 	}
 	i, known := p.named[name]
 	if !known {
-		return nil, fmt.Errorf("%s has no rule or group named %q", p.Device.Name, name)
+		return nil, fmt.Errorf("%s has no rule or group named %q", p.Device.Hook(), name)
 	}
 	slots, err := p.liveSlots(i)
 	if err != nil {

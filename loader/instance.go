@@ -6,6 +6,8 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/loader/internal/hook"
 )
 
 // instance is a loaded program with its maps.
@@ -76,12 +78,12 @@ func (in *instance) text() []byte {
 
 // prepare puts a record in force in current, and returns that, if a map update
 // can do it. Otherwise it returns a new instance to swap in. current may be nil.
-func prepare(current *instance, r *record, features bpfFeature, now func() uint64) (*instance, error) {
+func prepare(current *instance, r *record, target hook.Target, features bpfFeature, now func() uint64) (*instance, error) {
 	p, err := newPlan(r)
 	if err != nil {
 		return nil, err
 	}
-	p.features |= features
+	p.target, p.features = target, p.features|features
 	text := r.appendText(nil)
 	if current == nil || current.stamp.Layout != layoutVersion {
 		return load(p, text, nil, now)

@@ -2,6 +2,7 @@ package loader
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -61,6 +62,9 @@ func load(p *plan, text []byte, old *instance, now func() uint64) (_ *instance, 
 }
 
 func (in *instance) loadProgram(p *plan, firstPage *ebpf.Map) error {
+	if p.target.TC {
+		return errors.New("this build has no program for tc mode")
+	}
 	classifier, err := classify.Compile(p.record.policy.Rules)
 	if err != nil {
 		return invalidf("%v", err)

@@ -3,21 +3,26 @@
 //
 // The kernel holds all state, so policing goes on after the process exits, and
 // any later process can take it up. Every change takes effect in one step, or
-// not at all. Functions act in the network namespace of the calling thread, and
-// need CAP_SYS_ADMIN; those that change a device need CAP_NET_ADMIN too. For
-// want of these, they return an error that matches [os.ErrPermission].
+// not at all.
+//
+// A device is named as "eth0" or "eth0:ingress" for what it receives, and as
+// "eth0:egress" for what it sends. These two hooks share nothing.
+//
+// Functions act in the network namespace of the calling thread, and the methods
+// of a [Namespace] in that one. All need CAP_SYS_ADMIN; those that change a
+// device need CAP_NET_ADMIN too. For want of these, they return an error that
+// matches [os.ErrPermission].
 package loader
 
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/xdp-policer/policer/policy"
 )
 
-// Mode is where in the receive path the policer runs.
+// Mode is where in a packet's path the policer runs.
 type Mode string
 
 // The modes.
@@ -28,7 +33,12 @@ const (
 	Native Mode = "native"
 	// Generic works on any Ethernet device, but is slower and sees merged frames.
 	Generic Mode = "generic"
+	// TC works on any device and in both directions, beside other tools' programs.
+	// It counts a merged frame as its segments.
+	TC Mode = "tc"
 )
+
+func (m Mode) isChosen() bool { return m != "" && m != Auto }
 
 // Options adjust a change. The zero value suits most.
 type Options struct {
@@ -41,6 +51,9 @@ type Options struct {
 	DryRun bool
 	// ConfirmWithin makes the change provisional: see [AwaitConfirm].
 	ConfirmWithin time.Duration
+	// Index, unless zero, picks the device whatever its name has become. The name
+	// then gives only the direction.
+	Index int
 }
 
 // Change describes what a call did.
@@ -85,6 +98,9 @@ func Detach(device string) error {
 		return err
 	}
 	defer w.close()
+	if w.current == nil {
+		return w.checkNoForeignXDP()
+	}
 	return w.detach()
 }
 
@@ -92,7 +108,11 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 	if err := o.check(); err != nil {
 		return nil, err
 	}
-	w, err := beginWriting(byName(device))
+	find := byName(device)
+	if _, direction := SplitHook(device); o.Index != 0 {
+		find = byIndex(o.Index, direction == Egress)
+	}
+	w, err := beginWriting(find)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +127,7 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 	if after.policy, err = next(before.policy); err != nil {
 		return nil, err
 	}
-	if err := after.policy.SetLinkSpeed(w.link.speed()); err != nil {
+	if err := after.policy.SetLinkSpeed(w.hook.Speed()); err != nil {
 		return nil, err
 	}
 	if err := after.policy.Validate(); err != nil {
@@ -115,28 +135,25 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 	}
 
 	change := &Change{Before: before.policy, After: after.policy, Attached: w.current == nil}
-	if o.DryRun {
+	switch {
+	case o.DryRun:
 		_, err = Memory(after.policy, after.maxFlows)
-	} else {
-		if o.ConfirmWithin > 0 {
-			after.trial = &trial{length: o.ConfirmWithin}
-			if w.current != nil {
-				after.trial.previous = before
-			}
-		}
+	case o.ConfirmWithin > 0:
+		change.Reloaded, err = w.enforceOnTrial(&after, o)
+	default:
 		change.Reloaded, err = w.enforce(&after, o.Mode)
 	}
 	if err != nil {
 		return nil, err
 	}
-	change.Device = w.link.describe(&after)
+	change.Device = w.describe(&after)
 	return change, nil
 }
 
 func (o Options) check() error {
 	switch {
-	case o.Mode != "" && o.Mode != Auto && o.Mode != Native && o.Mode != Generic:
-		return invalidf("mode %q is unknown: use auto, native or generic", o.Mode)
+	case o.Mode.isChosen() && o.Mode != Native && o.Mode != Generic && o.Mode != TC:
+		return invalidf("mode %q is unknown: use auto, native, generic or tc", o.Mode)
 	case o.MaxFlows > policy.MaxFlows:
 		return invalidf("max-flows %d is above the limit of %d", o.MaxFlows, policy.MaxFlows)
 	case o.ConfirmWithin < 0:
@@ -147,7 +164,3 @@ func (o Options) check() error {
 
 // ErrNotAttached is matched by the error for a device that has no policer.
 var ErrNotAttached = errors.New("no policer")
-
-func notAttached(l *link) error {
-	return fmt.Errorf("%s has %w", l.name, ErrNotAttached)
-}

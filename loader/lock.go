@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/loader/internal/hook"
 )
 
 const (
@@ -18,10 +20,10 @@ const (
 
 var errLockBusy = errors.New("another process is changing its policer")
 
-// lockDevice locks one byte of an empty file, numbered by network namespace and
-// device. So no file is left behind for each device, and the lock dies with its
+// lockHook locks one byte of its direction's empty file, numbered by network namespace
+// and device. So no file is left behind for each device, and the lock dies with its
 // holder. The folder is root's alone, or any user could block every change.
-func lockDevice(l *link) (*os.File, error) {
+func lockHook(h *hook.Hook) (*os.File, error) {
 	var namespace unix.Stat_t
 	if err := unix.Stat("/proc/thread-self/ns/net", &namespace); err != nil {
 		return nil, fmt.Errorf("identify the network namespace in /proc: %w", err)
@@ -29,11 +31,15 @@ func lockDevice(l *link) (*os.File, error) {
 	if err := os.MkdirAll(lockFolder, 0o700); err != nil {
 		return nil, fmt.Errorf("make the writers' lock: %w", err)
 	}
-	file, err := os.OpenFile(lockFolder+"/lock", os.O_RDWR|os.O_CREATE, 0o600)
+	path := lockFolder + "/lock"
+	if h.Egress {
+		path += "-egress"
+	}
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("open the writers' lock: %w", err)
 	}
-	place := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(uint32(namespace.Ino))<<31 | int64(l.index), Len: 1}
+	place := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(uint32(namespace.Ino))<<31 | int64(h.Index), Len: 1}
 	for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); time.Sleep(lockRetry) {
 		switch err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &place); {
 		case err == nil:
@@ -44,5 +50,5 @@ func lockDevice(l *link) (*os.File, error) {
 		}
 	}
 	file.Close()
-	return nil, fmt.Errorf("gave up on %s after %v: %w", l.name, lockPatience, errLockBusy)
+	return nil, fmt.Errorf("gave up on %s after %v: %w", h, lockPatience, errLockBusy)
 }

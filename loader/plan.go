@@ -7,6 +7,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/dustin/go-humanize"
 
+	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -29,6 +30,7 @@ func Memory(p *policy.Policy, maxFlows uint32) (uint64, error) {
 // plan is a record in the program's terms.
 type plan struct {
 	record  *record
+	target  hook.Target
 	entries []*policy.Rule
 	rules   []bpfRule
 	// layouts starts with the empty layout, of the rules that have no flow key.

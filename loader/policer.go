@@ -1,14 +1,15 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 
 	"github.com/cilium/ebpf"
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -29,25 +30,25 @@ type Policer struct {
 	now      func() uint64
 }
 
-// Devices lists the devices that have a policer.
+// Devices lists the hooks that have a policer, as [Device.Hook] names them, with
+// each device's ingress first.
 func Devices() ([]string, error) {
-	links, err := netlink.LinkList()
-	// A device came or went during the listing, which is otherwise whole.
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return nil, fmt.Errorf("list devices: %w", err)
+	devices, err := hook.Devices()
+	if err != nil {
+		return nil, err
 	}
 	var names []string
-	for _, found := range links {
-		if !newLink(found).hasXDP {
-			continue
-		}
-		l, in, err := openAttached(byIndex(found.Attrs().Index))
-		switch {
-		case in != nil:
-			names = append(names, l.name)
-			in.close()
-		case err != nil && !errors.Is(err, ErrNotAttached) && !errors.As(err, new(netlink.LinkNotFoundError)):
-			return nil, err
+	for _, device := range devices {
+		for _, egress := range []bool{false, true} {
+			s, err := openSite(byIndex(device.Index, egress))
+			switch {
+			case errors.Is(err, hook.ErrNoDevice):
+			case err != nil:
+				return nil, err
+			case s.current != nil:
+				names = append(names, s.hook.String())
+				s.current.close()
+			}
 		}
 	}
 	return names, nil
@@ -55,19 +56,20 @@ func Devices() ([]string, error) {
 
 // Open reads a device's policy from the kernel. It waits for no writer.
 func Open(device string) (_ *Policer, err error) {
-	l, in, err := openAttached(byName(device))
+	s, err := openSite(byName(device))
 	if err != nil {
 		return nil, err
 	}
+	in := s.current
 	if in == nil {
-		return nil, notAttached(l)
+		return nil, cmp.Or(s.checkNoForeignXDP(), fmt.Errorf("%s has %w", s.hook, ErrNotAttached))
 	}
 	defer in.closeOnError(&err)
-	if err := in.read(l.name); err != nil {
+	if err := in.read(s.hook.String()); err != nil {
 		return nil, err
 	}
 	p := in.view(kernelNow)
-	p.Device = l.describe(in.record)
+	p.Device = s.describe(in.record)
 	p.Memory, err = in.memory()
 	return p, err
 }
@@ -86,7 +88,7 @@ func (p *Policer) Close() error {
 func (p *Policer) mapState() error {
 	if p.instance.stamp.Layout != layoutVersion {
 		return fmt.Errorf("the policer on %s is from an earlier release, whose counters and buckets this one cannot read: attach again to take it over",
-			p.Device.Name)
+			p.Device.Hook())
 	}
 	if p.heap == nil {
 		p.heap = newHeap(p.instance.maps[bpfMapPolicerHeap], unix.PROT_READ)

@@ -33,11 +33,11 @@ func Retune(device, name string, edit func(*policy.Rule) error) (*Change, error)
 		return nil, explain(err)
 	}
 	in.capacity = len(in.published)
-	before, after, err := in.retune(name, edit, w.link.speed(), kernelNow)
+	before, after, err := in.retune(name, edit, w.hook.Speed(), kernelNow)
 	if err != nil {
 		return nil, err
 	}
-	return &Change{Before: before.policy, After: after.policy, Device: w.link.describe(after)}, nil
+	return &Change{Before: before.policy, After: after.policy, Device: w.describe(after)}, nil
 }
 
 // retune returns the excerpts, and leaves the instance's record unread.

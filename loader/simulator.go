@@ -8,6 +8,7 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -53,7 +54,7 @@ func (s *Simulator) enforce(now uint64, p *policy.Policy, maxFlows uint32) error
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	next, err := prepare(s.instance, r, s.features, func() uint64 { return now })
+	next, err := prepare(s.instance, r, hook.Target{}, s.features, func() uint64 { return now })
 	if err != nil {
 		return explain(err)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -81,7 +82,11 @@ func AttachSnapshot(device, path string) error {
 	if err != nil {
 		return err
 	}
-	return l.replace(nil, program, Native)
+	slot, err := l.Slot(hook.Native)
+	if err != nil {
+		return err
+	}
+	return slot.Replace(nil, program)
 }
 
 // spec spells out the maps' names, which are part of what a release leaves.

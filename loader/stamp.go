@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -39,17 +38,6 @@ var thisObject = sync.OnceValue(func() [sha256.Size]byte { return sha256.Sum256(
 // layoutVersion is a variable so that a test can play a later release.
 var layoutVersion = uint32(bpfConstantLAYOUT_VERSION)
 
-// foreignError is for a device that has another tool's program.
-type foreignError struct{ device, program string }
-
-func (e *foreignError) Error() string {
-	return fmt.Sprintf("%s has another tool's XDP program, %s, and it is left alone: remove it with that tool first",
-		e.device, e.program)
-}
-
-// Is holds for ErrNotAttached, since such a device has no policer either.
-func (e *foreignError) Is(target error) bool { return target == ErrNotAttached }
-
 // untilStable repeats a reading during which a writer freed what was being read.
 func untilStable(read func() error) error {
 	const tries = 20
@@ -60,28 +48,6 @@ func untilStable(read func() error) error {
 		}
 	}
 	return err
-}
-
-// openAttached returns a device and its policer, or nil if it has no program.
-func openAttached(find linkFinder) (l *link, in *instance, err error) {
-	err = untilStable(func() error {
-		if l, err = find(); err != nil || !l.hasXDP {
-			return err
-		}
-		if l.mode == "" {
-			return &foreignError{l.name, "offloaded to the hardware"}
-		}
-		if err := needCapabilities("reading a policer", unix.CAP_SYS_ADMIN); err != nil {
-			return err
-		}
-		program, err := ebpf.NewProgramFromID(l.programID)
-		if err != nil {
-			return explain(err)
-		}
-		in, err = identify(program, l.name)
-		return err
-	})
-	return l, in, err
 }
 
 // identify takes the program over, and finds its maps by name.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/xdp-policer/policer/cmd/internal/review"
 	"github.com/xdp-policer/policer/loader"
-	"github.com/xdp-policer/policer/policy"
 )
 
 func newApplyCommand() *cobra.Command {
@@ -55,18 +54,6 @@ in time, even if the connection to this machine has dropped.`,
 	return cmd
 }
 
-// applyGuarded has the watchdog running before a change that needs confirming is made.
-func applyGuarded(device string, p *policy.Policy, o loader.Options) (*loader.Change, error) {
-	if o.ConfirmWithin > 0 && !o.DryRun {
-		leash, err := startWatchdog(device)
-		if err != nil {
-			return nil, err
-		}
-		defer leash.Close()
-	}
-	return loader.Apply(device, p, o)
-}
-
 // roomChange describes a new --max-flows, which is no part of the policies that are compared.
 func roomChange(device string, wanted uint32) []string {
 	if wanted == 0 {
@@ -96,7 +83,7 @@ func reportApply(cmd *cobra.Command, c *loader.Change, o loader.Options, lines [
 		return err
 	}
 	if o.ConfirmWithin > 0 && !o.DryRun {
-		remindToConfirm(cmd, c.Device.Name, o.ConfirmWithin)
+		remindToConfirm(cmd, c.Device.Hook(), o.ConfirmWithin)
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ the room for flows beforehand.`,
 			if change.Attached {
 				state = "attached"
 			}
-			return printLines(cmd, fmt.Sprintf("%s to %s in %s mode, with %s", state, change.Device.Name, change.Device.Mode, sizeOf(change.After)))
+			return printLines(cmd, fmt.Sprintf("%s to %s in %s mode, with %s", state, change.Device.Hook(), change.Device.Mode, sizeOf(change.After)))
 		},
 	}
 	addDeviceFlags(cmd, &options)

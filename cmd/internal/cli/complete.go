@@ -40,6 +40,12 @@ func completeDevices(_ *cobra.Command, args []string, typed string) ([]string, c
 	var names []string
 	for _, d := range devices {
 		names = append(names, d.Name)
+		if strings.HasPrefix(typed, d.Name) {
+			names = append(names, d.Name+":"+string(loader.Egress))
+		}
+		if strings.HasPrefix(typed, d.Name+":") {
+			names = append(names, d.Name+":"+string(loader.Ingress))
+		}
 	}
 	return startingWith(typed, names)
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -14,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
 )
 
 func newConfirmCommand() *cobra.Command {
@@ -46,13 +46,27 @@ const (
 	leashFD = 3
 )
 
+// applyGuarded has the watchdog running before a change that needs confirming is made.
+func applyGuarded(device string, p *policy.Policy, o loader.Options) (*loader.Change, error) {
+	if o.ConfirmWithin == 0 || o.DryRun {
+		return loader.Apply(device, p, o)
+	}
+	watched, err := loader.Lookup(device)
+	if err != nil {
+		return nil, err
+	}
+	leash, err := startWatchdog(watched.Index)
+	if err != nil {
+		return nil, err
+	}
+	defer leash.Close()
+	o.Index = watched.Index
+	return loader.Apply(device, p, o)
+}
+
 // startWatchdog starts the process that reverts an unconfirmed policy. It looks
 // at the device once the leash is closed, which the kernel does if we are killed.
-func startWatchdog(device string) (leash io.Closer, err error) {
-	link, err := net.InterfaceByName(device)
-	if err != nil {
-		return nil, fmt.Errorf("cannot find device %q, which 'ip link' should list: %w", device, err)
-	}
+func startWatchdog(ifindex int) (leash io.Closer, err error) {
 	theirs, ours, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -60,7 +74,7 @@ func startWatchdog(device string) (leash io.Closer, err error) {
 	defer theirs.Close()
 	watchdog := exec.Cmd{
 		Path:        "/proc/self/exe", // still this binary if an upgrade has replaced its file
-		Args:        []string{os.Args[0], watchdogCommand, strconv.Itoa(link.Index)},
+		Args:        []string{os.Args[0], watchdogCommand, strconv.Itoa(ifindex)},
 		Dir:         "/",
 		ExtraFiles:  []*os.File{theirs},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},

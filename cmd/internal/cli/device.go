@@ -14,12 +14,12 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-var modes = []string{string(loader.Auto), string(loader.Native), string(loader.Generic)}
+var modes = []string{string(loader.Auto), string(loader.Native), string(loader.Generic), string(loader.TC)}
 
 func addModeFlag(cmd *cobra.Command, o *loader.Options) {
-	cmd.Flags().Func("mode", "XDP `MODE`: auto (default: native where the driver allows), native or generic", func(text string) error {
+	cmd.Flags().Func("mode", "`MODE`: auto (default: the best that the device allows), native, generic or tc", func(text string) error {
 		if text = strings.ToLower(text); !slices.Contains(modes, text) {
-			return errors.New("use auto, native or generic")
+			return errors.New("use auto, native, generic or tc")
 		}
 		o.Mode = loader.Mode(text)
 		return nil
@@ -40,6 +40,14 @@ func addDeviceFlags(cmd *cobra.Command, o *loader.Options) {
 	completeFlag(cmd, "max-flows")
 }
 
+// hooksOf lists the hooks that DEV stands for where several can be shown: both, unless it names one.
+func hooksOf(device string) []string {
+	if name, _ := loader.SplitHook(device); name != device {
+		return []string{device}
+	}
+	return []string{device, device + ":" + string(loader.Egress)}
+}
+
 func linkOf(d loader.Device) review.Link {
 	return review.Link{Name: d.Name, LargestFrame: d.LargestFrame, VLANOffload: d.VLANOffload}
 }
@@ -47,7 +55,7 @@ func linkOf(d loader.Device) review.Link {
 // announceAttach remarks on an attach that a change of policy brought about.
 func announceAttach(cmd *cobra.Command, c *loader.Change) {
 	if c.Attached {
-		remark(cmd, "attached to %s in %s mode", c.Device.Name, c.Device.Mode)
+		remark(cmd, "attached to %s in %s mode", c.Device.Hook(), c.Device.Mode)
 		announceFallback(cmd, c.Device)
 	}
 }

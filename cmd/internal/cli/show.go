@@ -25,10 +25,10 @@ unchanged. Comments give the size of each burst that is a default or a time.`,
 			}
 			defer p.Close()
 			if p.Device.Unconfirmed {
-				remindToConfirm(cmd, p.Device.Name, p.Device.ConfirmIn.Round(time.Second))
+				remindToConfirm(cmd, p.Device.Hook(), p.Device.ConfirmIn.Round(time.Second))
 			}
 			if room := p.Device.MaxFlows; room != policy.DefaultMaxFlows {
-				remark(cmd, "note: %s has --max-flows %d, which the file does not hold", p.Device.Name, room)
+				remark(cmd, "note: %s has --max-flows %d, which the file does not hold", p.Device.Hook(), room)
 			}
 			_, err = p.Policy.WriteTo(cmd.OutOrStdout())
 			return err

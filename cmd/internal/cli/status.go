@@ -26,6 +26,10 @@ generic mode, VLAN offload, overflow, and rules that no packet has matched.`,
 			nothing := "no device in this network namespace has a policer"
 			if len(devices) > 0 {
 				nothing = report.Text(devices[0]) + " has no policer"
+				if _, err := loader.Lookup(devices[0]); err != nil {
+					return err
+				}
+				devices = hooksOf(devices[0])
 			} else if devices, err = loader.Devices(); err != nil {
 				return err
 			}

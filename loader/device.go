@@ -1,0 +1,119 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/xdp-policer/policer/loader/internal/hook"
+)
+
+// Direction tells a device's two hooks apart. Each has a policy of its own.
+type Direction string
+
+// The directions.
+const (
+	// Ingress is what a device receives.
+	Ingress Direction = "ingress"
+	// Egress is what a device sends.
+	Egress Direction = "egress"
+)
+
+// SplitHook takes "eth0", "eth0:ingress" or "eth0:egress" apart.
+func SplitHook(name string) (device string, direction Direction) {
+	if at := strings.LastIndexByte(name, ':'); at >= 0 {
+		if direction = Direction(strings.ToLower(name[at+1:])); direction == Ingress || direction == Egress {
+			return name[:at], direction
+		}
+	}
+	return name, Ingress
+}
+
+// Device describes a hook of a network device, and how its policer is attached.
+type Device struct {
+	Name  string
+	Index int
+	// Mode is empty for a device with no policer.
+	Mode Mode
+	// Fallback is the reason why Auto did not take native mode on ingress, if it did not.
+	Fallback string
+	// MaxFlows is the room of each rule that does not set its own.
+	MaxFlows uint32
+	// LargestFrame is the MTU plus the Ethernet header, if there is one.
+	LargestFrame int
+	// VLANOffload tells that the device strips VLAN tags before the policer sees them.
+	VLANOffload bool
+	// Unconfirmed tells that the last change is to be undone in ConfirmIn.
+	Unconfirmed bool
+	ConfirmIn   time.Duration
+
+	Direction Direction
+	// Kind is as in "ip link add type", with "tuntap" for a tun or tap, and "device" for hardware.
+	Kind string
+	// Ethernet tells that packets have an Ethernet header.
+	Ethernet bool
+}
+
+// Hook is the name that this package's functions take: "eth0", or "eth0:egress".
+func (d Device) Hook() string {
+	if d.Direction == Egress {
+		return d.Name + ":" + string(Egress)
+	}
+	return d.Name
+}
+
+// Lookup describes a hook as it is without a policer. It needs no privileges.
+func Lookup(device string) (Device, error) {
+	h, err := byName(device)()
+	if err != nil {
+		return Device{}, err
+	}
+	return (&site{hook: h}).describe(&record{}), nil
+}
+
+// ErrNoDevice is matched by the error for a device that does not exist.
+var ErrNoDevice = hook.ErrNoDevice
+
+type hookFinder func() (*hook.Hook, error)
+
+func byName(name string) hookFinder {
+	return func() (*hook.Hook, error) {
+		device, direction := SplitHook(name)
+		found, err := hook.ByName(device)
+		if errors.Is(err, hook.ErrNoDevice) && strings.Contains(device, ":") {
+			err = fmt.Errorf("%w; after a colon comes ingress or egress", err)
+		}
+		return &hook.Hook{Device: found, Egress: direction == Egress}, err
+	}
+}
+
+func byIndex(index int, egress bool) hookFinder {
+	return func() (*hook.Hook, error) {
+		found, err := hook.ByIndex(index)
+		return &hook.Hook{Device: found, Egress: egress}, err
+	}
+}
+
+func (s *site) describe(r *record) Device {
+	h := s.hook
+	d := Device{
+		Name: h.Name, Index: h.Index, Direction: Ingress, Kind: h.Kind, Ethernet: h.Ethernet,
+		Fallback: r.fallback, MaxFlows: r.maxFlows, LargestFrame: h.MTU,
+	}
+	if h.Egress {
+		d.Direction = Egress
+	}
+	if h.Ethernet {
+		const ethernetHeader = 14
+		d.LargestFrame += ethernetHeader
+	}
+	if s.current != nil {
+		d.Mode = Mode(s.slot.Mode())
+	}
+	d.VLANOffload = !h.Egress && d.Mode != TC && h.StripsVLANTags()
+	if r.trial != nil {
+		d.Unconfirmed, d.ConfirmIn = true, max(r.trial.left(), 0)
+	}
+	return d
+}

@@ -1,0 +1,134 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/safchain/ethtool"
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// Device is a network device as netlink reported it.
+type Device struct {
+	Name       string
+	Index, MTU int
+	// Kind is as in "ip link add type", with "tuntap" for a tun or tap, and "device" for hardware.
+	Kind string
+	// Ethernet tells that packets start with an Ethernet header.
+	Ethernet bool
+	// HasXDP tells that the device has an XDP program, whoever's and wherever it runs.
+	HasXDP bool
+
+	bareIP   bool
+	linkType string
+	master   int
+	// xdpMode is empty unless the device has exactly one XDP program, run by the CPU.
+	xdpMode    Mode
+	xdpProgram ebpf.ProgramID
+}
+
+// ErrNoDevice is matched by the error for a device that does not exist.
+var ErrNoDevice = errors.New("no device")
+
+// ByName looks a device up by its name, or by an alternative one.
+func ByName(name string) (*Device, error) {
+	attribute := unix.IFLA_IFNAME
+	if len(name) >= unix.IFNAMSIZ {
+		attribute = unix.IFLA_ALT_IFNAME
+	}
+	found, err := getLinks(0, linkMessage(0), nl.NewRtAttr(attribute, nl.ZeroTerminated(name)))
+	// The kernel calls a name that is empty or far too long invalid, not unknown.
+	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ERANGE) {
+		return nil, fmt.Errorf("there is %w %q in this network namespace: \"ip link\" lists them", ErrNoDevice, name)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("look up device %q: %w", name, err)
+	}
+	return found[0], nil
+}
+
+// ByIndex looks a device up by its number, which a rename leaves alone.
+func ByIndex(index int) (*Device, error) {
+	found, err := getLinks(0, linkMessage(index))
+	if errors.Is(err, unix.ENODEV) {
+		return nil, fmt.Errorf("there is %w number %d any more: it was removed, or moved to another network namespace", ErrNoDevice, index)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("look up device number %d: %w", index, err)
+	}
+	return found[0], nil
+}
+
+// Devices lists all devices.
+func Devices() ([]*Device, error) {
+	found, err := getLinks(unix.NLM_F_DUMP, linkMessage(0))
+	if err != nil {
+		return nil, fmt.Errorf("list devices: %w", err)
+	}
+	return found, nil
+}
+
+// getLinks does not ask for virtual functions, as the library's lookups do: with
+// some 220 of them, their details outgrow the 64 KiB that an attribute can hold.
+func getLinks(flags int, parts ...nl.NetlinkRequestData) ([]*Device, error) {
+	const skipStatistics = 1 << 3 // RTEXT_FILTER_SKIP_STATS; with any mask, the kernel sizes a dump for its largest device
+	messages, err := request(unix.RTM_GETLINK, flags, append(parts, nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(skipStatistics)))...)
+	// A device came or went during the listing, which is otherwise whole.
+	if err != nil && !errors.Is(err, nl.ErrDumpInterrupted) {
+		return nil, err
+	}
+	devices := make([]*Device, len(messages))
+	for i, message := range messages {
+		link, err := netlink.LinkDeserialize(nil, message)
+		if err != nil {
+			return nil, err
+		}
+		devices[i] = newDevice(link, nl.DeserializeIfInfomsg(message).Type)
+	}
+	return devices, nil
+}
+
+var bareIPTypes = []uint16{
+	unix.ARPHRD_NONE, unix.ARPHRD_PPP, unix.ARPHRD_RAWIP,
+	unix.ARPHRD_TUNNEL, unix.ARPHRD_TUNNEL6, unix.ARPHRD_SIT, unix.ARPHRD_IPGRE, unix.ARPHRD_IP6GRE,
+}
+
+func newDevice(link netlink.Link, hardware uint16) *Device {
+	a := link.Attrs()
+	d := &Device{
+		Name: a.Name, Index: a.Index, MTU: a.MTU, Kind: link.Type(), linkType: a.EncapType, master: a.MasterIndex,
+		Ethernet: hardware == unix.ARPHRD_ETHER || hardware == unix.ARPHRD_LOOPBACK,
+		bareIP:   slices.Contains(bareIPTypes, hardware),
+	}
+	if a.Xdp != nil && a.Xdp.Attached {
+		d.HasXDP, d.xdpProgram = true, ebpf.ProgramID(a.Xdp.ProgId)
+		d.xdpMode = map[uint32]Mode{nl.XDP_ATTACHED_DRV: Native, nl.XDP_ATTACHED_SKB: Generic}[a.Xdp.AttachMode]
+	}
+	return d
+}
+
+// Speed is in bits a second, or 0 where it is unknown.
+func (d *Device) Speed() uint64 {
+	megabits, err := new(ethtool.EthtoolCmd).CmdGet(d.Name)
+	if err != nil || megabits == math.MaxUint32 || megabits == math.MaxUint16 {
+		return 0
+	}
+	return uint64(megabits) * 1_000_000
+}
+
+// StripsVLANTags tells that the device takes tags off before XDP sees them.
+func (d *Device) StripsVLANTags() bool {
+	tool, err := ethtool.NewEthtool()
+	if err != nil {
+		return false
+	}
+	defer tool.Close()
+	// A driver that cannot list its features has no offload to warn of.
+	features, _ := tool.Features(d.Name)
+	return features["rx-vlan-hw-parse"] || features["rx-vlan-stag-hw-parse"]
+}

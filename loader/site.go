@@ -1,0 +1,96 @@
+package loader
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/loader/internal/hook"
+)
+
+// site is a hook, with the policer that is on it.
+type site struct {
+	hook *hook.Hook
+	// current is nil while the hook has no policer, and slot then means nothing.
+	current *instance
+	slot    hook.Slot
+	// foreignXDP names another tool's XDP program on the hook.
+	foreignXDP string
+}
+
+// foreignError is for a program that is not a policer.
+type foreignError struct{ device, program string }
+
+func (e *foreignError) Error() string {
+	return fmt.Sprintf("%s has another tool's XDP program, %s, and it is left alone: remove it with that tool first",
+		e.device, e.program)
+}
+
+// Is holds for ErrNotAttached, since such a device has no policer either.
+func (e *foreignError) Is(target error) bool { return target == ErrNotAttached }
+
+// openSite finds a hook, and its policer among other tools' programs.
+func openSite(find hookFinder) (s *site, err error) {
+	err = untilStable(func() error {
+		h, err := find()
+		if err != nil {
+			return err
+		}
+		s = &site{hook: h}
+		if h.HasXDP && !h.Egress {
+			s.foreignXDP = "offloaded to the hardware"
+		}
+		for _, slot := range h.Slots() {
+			if err := s.search(slot); err != nil || s.current != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return s, err
+}
+
+func (s *site) search(slot hook.Slot) error {
+	if err := needCapabilities("reading a policer", unix.CAP_SYS_ADMIN); err != nil {
+		return err
+	}
+	ids, err := slot.Programs()
+	if err != nil {
+		return explain(err)
+	}
+	for _, id := range ids {
+		program, err := ebpf.NewProgramFromID(id)
+		if err != nil {
+			return explain(err)
+		}
+		var foreign *foreignError
+		if s.current, err = identify(program, s.hook.String()); !errors.As(err, &foreign) {
+			s.slot = slot
+			return err
+		}
+		if slot.Mode() != hook.TC {
+			s.foreignXDP = foreign.program
+		}
+	}
+	return nil
+}
+
+// checkNoForeignXDP is for a hook that has no policer.
+func (s *site) checkNoForeignXDP() error {
+	if s.foreignXDP == "" {
+		return nil
+	}
+	return &foreignError{s.hook.Name, s.foreignXDP}
+}
+
+func (s *site) trial() (*trial, error) {
+	if s.current == nil {
+		return nil, nil
+	}
+	if err := s.current.read(s.hook.String()); err != nil {
+		return nil, err
+	}
+	return s.current.record.trial, nil
+}
