@@ -3,13 +3,15 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	_ "embed"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -21,14 +23,12 @@ var (
 	initScript []byte
 )
 
-// endToEnd is the package whose tests need the policer binary.
-const endToEnd = "./cmd/internal/dev/e2e"
-
 // suite is what a guest runs.
 type suite struct {
 	// packages are folders, such as ./loader.
 	packages []string
 	flags    []string
+	cpus     int
 	timeout  time.Duration
 }
 
@@ -52,12 +52,13 @@ func (s suite) runOn(ctx context.Context, k kernel) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	return boot(ctx, k.arch, filepath.Join(cache, "vmlinuz"), filepath.Join(stage, "initrd"))
+	return boot(ctx, k.arch, s.cpus, filepath.Join(cache, "vmlinuz"), filepath.Join(stage, "initrd"))
 }
 
-// fetch returns the folder that holds the kernel's vmlinuz and base.cpio.
+// fetch returns the folder that holds the kernel's vmlinuz and base.cpio. Its name
+// changes with the script, which lists the modules and programs.
 func (k kernel) fetch(ctx context.Context) (string, error) {
-	folder, err := filepath.Abs(filepath.Join(workFolder, k.metapackage))
+	folder, err := filepath.Abs(filepath.Join(workFolder, fmt.Sprintf("%s-%.4x", k.metapackage, sha256.Sum256([]byte(fetchScript)))))
 	if err != nil {
 		return "", err
 	}
@@ -74,10 +75,7 @@ func (k kernel) fetch(ctx context.Context) (string, error) {
 // the tests read, at the same relative paths as in the repository.
 func (s suite) build(ctx context.Context, arch, root string) error {
 	top := filepath.Join(root, "suite")
-	var builds [][]string
-	if slices.Contains(s.packages, endToEnd) {
-		builds = append(builds, []string{"build", "-o", filepath.Join(top, "policer"), "./cmd/policer"})
-	}
+	builds := [][]string{{"build", "-o", top + "/", "./cmd/policer..."}}
 	data := map[string]string{"testdata": "testdata", "captures": os.Getenv("POLICER_CAPTURES")}
 	for _, folder := range s.packages {
 		builds = append(builds, []string{"test", "-c", "-tags=guest", "-o", filepath.Join(top, folder, "package.test"), folder})
@@ -110,10 +108,10 @@ var machines = map[string]struct{ qemu, model, cpu, console string }{
 
 // boot runs a guest to its end. Its only network is two virtio-net cards on one hub,
 // which the tests know by their addresses.
-func boot(ctx context.Context, arch, vmlinuz, initrd string) error {
+func boot(ctx context.Context, arch string, cpus int, vmlinuz, initrd string) error {
 	machine := machines[arch]
 	cmd := exec.CommandContext(ctx, machine.qemu,
-		"-machine", machine.model, "-cpu", machine.cpu, "-accel", "tcg,thread=multi", "-smp", "2", "-m", "4G",
+		"-machine", machine.model, "-cpu", machine.cpu, "-accel", "tcg,thread=multi", "-smp", strconv.Itoa(cpus), "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-nic", "none",
 		"-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,mac=02:00:00:00:00:0a,romfile=",
 		"-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,mac=02:00:00:00:00:0b,romfile=",

@@ -20,8 +20,11 @@ fi
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
+mount -t bpf bpf /sys/fs/bpf
 ln -s /proc/self/fd /dev/fd
 ln -s /run /var/run
+# Or the tunnel modules would put devices of their own into every namespace.
+echo 2 >/proc/sys/net/core/fb_tunnels_only_for_init_net
 depmod
 # Load all that fetch.sh chose, so that parallel tests never find a module half loaded.
 modprobe -a $(ls /lib/modules/* | sed -n 's/\.ko$//p')

@@ -1,7 +1,7 @@
 // Command kernels runs the project's tests on Debian's kernels, under QEMU. Run it
 // from the top of the repository, on Debian 12. It needs no privileges.
 //
-//	go run ./cmd/internal/dev/kernels [-kernel 6.1,6.12] [-run REGEXP] [-v] [PACKAGE...]
+//	go run ./cmd/internal/dev/kernels [-kernel 6.1,6.12] [-chosen | -run REGEXP] [-cpus N] [-v] [PACKAGE...]
 package main
 
 import (
@@ -40,18 +40,28 @@ func main() {
 	known := strings.Join(slices.Sorted(maps.Keys(kernels)), ", ")
 	names := flag.String("kernel", "6.1,6.12", "the kernels to boot, of "+known)
 	pattern := flag.String("run", "", "run only the tests that match")
+	chosen := flag.Bool("chosen", false, "run only the tests that are built for guests, or marked "+marker)
+	cpus := flag.Int("cpus", 2, "the number of CPUs of each guest")
 	short := flag.Bool("short", true, "leave out the long tests")
 	verbose := flag.Bool("v", false, "print each test")
 	timeout := flag.Duration("timeout", 20*time.Minute, "the time allowed for each guest")
 	flag.Parse()
 
+	choice, err := choose()
+	if err != nil {
+		log.Fatal(err)
+	}
+	if *chosen {
+		*pattern = "^(" + strings.Join(choice.tests, "|") + ")$"
+	}
 	tests := suite{
+		cpus:     *cpus,
 		packages: flag.Args(),
 		flags:    []string{"-test.run=" + *pattern, fmt.Sprint("-test.short=", *short), fmt.Sprint("-test.v=", *verbose)},
 		timeout:  *timeout,
 	}
 	if len(tests.packages) == 0 {
-		tests.packages = []string{"./loader", endToEnd}
+		tests.packages = choice.packages
 	}
 	for name := range strings.SplitSeq(*names, ",") {
 		if _, ok := kernels[name]; !ok {
