@@ -55,12 +55,28 @@ func (b *bucket) pour(parts *big.Int) {
 
 func (b *bucket) refill(nanoseconds uint64) { b.pour(b.gain(nanoseconds)) }
 
-func (b *bucket) holds(tokens uint64) bool { return b.level.Cmp(b.parts(tokens)) >= 0 }
+// lendsTo reports whether a full bucket takes the cost, however large.
+func (s *size) lendsTo(c cost) bool { return c.merged && s.depth.Sign() > 0 }
 
-// take lets a group run into debt for guaranteed traffic, by one depth at most.
-func (b *bucket) take(tokens uint64) {
-	b.level.Sub(&b.level, b.parts(tokens))
-	if b.level.Sign() < 0 && b.level.CmpAbs(b.depth) > 0 {
+func (b *bucket) holds(c cost) bool {
+	return b.level.Cmp(b.parts(c.tokens)) >= 0 || b.isFull() && b.lendsTo(c)
+}
+
+// take charges in full what the bucket holds. Anything else is guaranteed traffic,
+// which runs a group into debt by one depth at most.
+func (b *bucket) take(c cost) {
+	if b.holds(c) {
+		b.level.Sub(&b.level, b.parts(c.tokens))
+	} else if !b.isOverdrawn() {
+		b.level.Sub(&b.level, b.parts(c.tokens))
+		b.limitDebt()
+	}
+}
+
+func (b *bucket) isOverdrawn() bool { return b.level.Sign() < 0 && b.level.CmpAbs(b.depth) > 0 }
+
+func (b *bucket) limitDebt() {
+	if b.isOverdrawn() {
 		b.level.Neg(b.depth)
 	}
 }

@@ -72,7 +72,7 @@ func (s *size) converted(parts *big.Int, from *size) *big.Int {
 func (b *bucket) keep(old *bucket) {
 	b.level.SetUint64(0)
 	b.pour(b.converted(&old.level, old.size))
-	b.take(0)
+	b.limitDebt()
 }
 
 // asBucket gives the tokens of a token bucket, or the room left in a leaky one.
@@ -114,5 +114,6 @@ func (m rfc2698) inherit(old meter) {
 }
 
 func (w *window) inherit(old meter) {
-	w.current, w.previous = old.(*window).current, old.(*window).previous
+	was := old.(*window)
+	w.current, w.previous, w.owed = was.current, was.previous, was.owed
 }

@@ -62,14 +62,14 @@ func (l *limit) sweep(now uint64) {
 // bill is what a meter made of a packet, before anything is taken from it.
 type bill struct {
 	meter   meter
-	cost    uint64
+	cost    cost
 	outcome policy.Outcome
 }
 
 func (l *limit) bill(now uint64, p *packet, overhead int16, arrives policy.Outcome) bill {
-	b := bill{meter: l.meter(p.flow(l.per), now), cost: 1}
+	b := bill{meter: l.meter(p.flow(l.per), now), cost: cost{tokens: uint64(p.wire.segments), merged: p.wire.segments > 1}}
 	if l.unit == policy.Bytes {
-		b.cost = uint64(max(1, p.length+int(overhead)))
+		b.cost.tokens = uint64(max(1, p.wire.bytes+p.wire.segments*int(overhead)))
 	}
 	b.outcome = b.meter.judge(b.cost, arrives)
 	return b

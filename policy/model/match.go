@@ -18,7 +18,7 @@ type Flow struct {
 // malformed frame has the zero Flow and meets nothing. The frame and its length
 // are as for [Policer.Run].
 func Classify(m *policy.Match, per policy.FlowKey, frame []byte, length int) (Flow, bool) {
-	p, ok := parse(frame, length)
+	p, ok := parse(Frame{Data: frame, Length: length})
 	if !ok {
 		return Flow{}, false
 	}
@@ -69,7 +69,7 @@ func (p *packet) meets(m *policy.Match) bool {
 		inRanges(m.ICMPType, p.hasICMPType, uint32(p.icmpType)) &&
 		inRanges(m.DSCP, isIP, uint32(p.dscp())) &&
 		inRanges(m.VLAN, p.tag != nil, uint32(p.vlan())) &&
-		inRanges(m.Length, true, uint32(p.length)) &&
+		inRanges(m.Length, true, uint32(p.wire.fullSegment)) &&
 		p.meetsFlags(m.TCPFlags) &&
 		(m.Fragment == 0 || p.fragment == (m.Fragment == policy.OnlyFragments))
 }

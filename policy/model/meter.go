@@ -19,9 +19,9 @@ type meter interface {
 	// wait moves the clock on, between two times in nanoseconds.
 	wait(from, to uint64)
 	// judge colours a packet that arrives with the given colour.
-	judge(cost uint64, arrives policy.Outcome) policy.Outcome
+	judge(c cost, arrives policy.Outcome) policy.Outcome
 	// charge takes the cost of a packet that judge gave any colour but its worst.
-	charge(cost uint64, judged policy.Outcome)
+	charge(c cost, judged policy.Outcome)
 	// isFresh reports whether a new meter would do just as well.
 	isFresh() bool
 	// inherit takes over from a meter of the same kind, which had other limits.
@@ -72,11 +72,11 @@ type tokenBucket struct{ *bucket }
 
 func (m tokenBucket) wait(from, to uint64) { m.refill(to - from) }
 
-func (m tokenBucket) judge(cost uint64, _ policy.Outcome) policy.Outcome {
-	return conformIf(m.holds(cost))
+func (m tokenBucket) judge(c cost, _ policy.Outcome) policy.Outcome {
+	return conformIf(m.holds(c))
 }
 
-func (m tokenBucket) charge(cost uint64, _ policy.Outcome) { m.take(cost) }
+func (m tokenBucket) charge(c cost, _ policy.Outcome) { m.take(c) }
 
 func (m tokenBucket) isFresh() bool { return m.isFull() }
 
@@ -93,11 +93,11 @@ func (m *leakyBucket) wait(from, to uint64) {
 	}
 }
 
-func (m *leakyBucket) judge(cost uint64, _ policy.Outcome) policy.Outcome {
-	return conformIf(new(big.Int).Add(&m.level, m.parts(cost)).Cmp(m.depth) <= 0)
+func (m *leakyBucket) judge(c cost, _ policy.Outcome) policy.Outcome {
+	return conformIf(new(big.Int).Add(&m.level, m.parts(c.tokens)).Cmp(m.depth) <= 0 || m.isFresh() && m.lendsTo(c))
 }
 
-func (m *leakyBucket) charge(cost uint64, _ policy.Outcome) { m.level.Add(&m.level, m.parts(cost)) }
+func (m *leakyBucket) charge(c cost, _ policy.Outcome) { m.level.Add(&m.level, m.parts(c.tokens)) }
 
 func (m *leakyBucket) isFresh() bool { return m.level.Sign() == 0 }
 
@@ -110,21 +110,21 @@ func (m rfc2697) wait(from, to uint64) {
 	m.te.pour(parts)
 }
 
-func (m rfc2697) judge(cost uint64, arrives policy.Outcome) policy.Outcome {
+func (m rfc2697) judge(c cost, arrives policy.Outcome) policy.Outcome {
 	switch {
-	case arrives == green && m.tc.holds(cost):
+	case arrives == green && m.tc.holds(c):
 		return green
-	case arrives != red && m.te.holds(cost):
+	case arrives != red && m.te.holds(c):
 		return yellow
 	}
 	return red
 }
 
-func (m rfc2697) charge(cost uint64, judged policy.Outcome) {
+func (m rfc2697) charge(c cost, judged policy.Outcome) {
 	if judged == green {
-		m.tc.take(cost)
+		m.tc.take(c)
 	} else {
-		m.te.take(cost)
+		m.te.take(c)
 	}
 }
 
@@ -138,11 +138,11 @@ func (m rfc4115) wait(from, to uint64) {
 	m.te.refill(to - from)
 }
 
-func (m rfc4115) judge(cost uint64, arrives policy.Outcome) policy.Outcome {
-	return rfc2697(m).judge(cost, arrives)
+func (m rfc4115) judge(c cost, arrives policy.Outcome) policy.Outcome {
+	return rfc2697(m).judge(c, arrives)
 }
 
-func (m rfc4115) charge(cost uint64, judged policy.Outcome) { rfc2697(m).charge(cost, judged) }
+func (m rfc4115) charge(c cost, judged policy.Outcome) { rfc2697(m).charge(c, judged) }
 
 func (m rfc4115) isFresh() bool { return rfc2697(m).isFresh() }
 
@@ -154,20 +154,20 @@ func (m rfc2698) wait(from, to uint64) {
 	m.tp.refill(to - from)
 }
 
-func (m rfc2698) judge(cost uint64, arrives policy.Outcome) policy.Outcome {
+func (m rfc2698) judge(c cost, arrives policy.Outcome) policy.Outcome {
 	switch {
-	case arrives == red || !m.tp.holds(cost):
+	case arrives == red || !m.tp.holds(c):
 		return red
-	case arrives == yellow || !m.tc.holds(cost):
+	case arrives == yellow || !m.tc.holds(c):
 		return yellow
 	}
 	return green
 }
 
-func (m rfc2698) charge(cost uint64, judged policy.Outcome) {
-	m.tp.take(cost)
+func (m rfc2698) charge(c cost, judged policy.Outcome) {
+	m.tp.take(c)
 	if judged == green {
-		m.tc.take(cost)
+		m.tc.take(c)
 	}
 }
 

@@ -74,8 +74,14 @@ func newLevels(rules []policy.Rule) []level {
 // len(frame) if only its start was captured. A time that steps back counts as
 // the one before it.
 func (m *Policer) Run(now uint64, frame []byte, length int) policy.Verdict {
+	return m.RunFrame(now, Frame{Data: frame, Length: length})
+}
+
+// RunFrame is [Policer.Run] for a frame as a tc hook sees it. A merged frame costs
+// and counts what its segments would on the wire, and passes or is refused whole.
+func (m *Policer) RunFrame(now uint64, f Frame) policy.Verdict {
 	m.now = max(m.now, now)
-	p, ok := parse(frame, max(length, len(frame)))
+	p, ok := parse(f)
 	if !ok {
 		p.countIn(&m.malformed)
 		return policy.Verdict{Rule: -1, Malformed: true, Dropped: m.dropsMalformed}
@@ -165,8 +171,8 @@ func (m *Policer) claimGuarantee(l *level, p *packet, overhead int16) bool {
 }
 
 func (p *packet) countIn(c *policy.Counter) {
-	c.Packets++
-	c.Bytes += uint64(p.length)
+	c.Packets += uint64(p.wire.segments)
+	c.Bytes += uint64(p.wire.bytes)
 }
 
 // Counters returns the totals so far.

@@ -41,9 +41,12 @@ type packet struct {
 	// frame may hold fewer bytes than length, when a capture has snapped it.
 	frame  []byte
 	length int
+	wire   wire
+	// headers is the length of all the headers, of an IP packet.
+	headers int
 
 	// Each of these begins at its header, and is nil if the frame has none.
-	tag, label, ip []byte
+	ethernet, tag, label, ip []byte
 
 	family           policy.Family
 	src, dst         netip.Addr
@@ -57,9 +60,17 @@ type packet struct {
 }
 
 // parse reads a frame's headers, and reports false if it is malformed.
-func parse(frame []byte, length int) (packet, bool) {
-	p := packet{frame: frame, length: length, family: policy.Other}
-	ok := p.readEthernet()
+func parse(f Frame) (p packet, ok bool) {
+	p = packet{frame: f.Data, length: max(f.Length, len(f.Data)), family: policy.Other}
+	if f.EtherType != 0 {
+		ok = p.readNetwork(f.EtherType, 0)
+	} else {
+		ok = p.readEthernet()
+	}
+	p.wire = unmerged(p.length)
+	if ok && p.headers > 0 {
+		p.wire = segmented(p.length, p.headers, f.SegmentSize)
+	}
 	return p, ok
 }
 
@@ -72,6 +83,7 @@ func (p *packet) readEthernet() bool {
 	if !p.holds(0, at) {
 		return false
 	}
+	p.ethernet = p.frame
 	for tags := 0; isVLAN(p.word(at - 2)); tags++ {
 		if tags == mostTags || !p.holds(at, 4) {
 			return false
@@ -81,7 +93,11 @@ func (p *packet) readEthernet() bool {
 		}
 		at += 4
 	}
-	switch p.word(at - 2) {
+	return p.readNetwork(p.word(at-2), at)
+}
+
+func (p *packet) readNetwork(etherType uint16, at int) bool {
+	switch etherType {
 	case etherIPv4:
 		return p.readIPv4(at)
 	case etherIPv6:
@@ -238,6 +254,7 @@ func isExtension(proto uint8) bool {
 func (p *packet) readTransport(at, end int) bool {
 	var least int
 	read := 4
+	p.headers = at
 	switch {
 	case p.proto == protoTCP:
 		least, read = 20, 14
@@ -254,11 +271,13 @@ func (p *packet) readTransport(at, end int) bool {
 	if at+least > end || !p.holds(at, read) {
 		return false
 	}
+	p.headers += least
 	if p.hasPorts {
 		p.srcPort, p.dstPort = p.word(at), p.word(at+2)
 	}
 	if p.hasTCPFlags {
 		p.tcpFlags = p.frame[at+13]
+		p.headers = max(p.headers, at+int(p.frame[at+12]>>4)*4)
 	}
 	if p.hasICMPType {
 		p.icmpType = p.frame[at]
