@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdp-policer/policer/cmd/internal/subscribers"
+	"github.com/xdp-policer/policer/policy"
+)
+
+type importFlags struct {
+	base, network string
+	direction     subscribers.Direction
+	mappings      []subscribers.Mapping
+	defaults      ruleFlags
+	options       subscribers.Options
+}
+
+func newImportCommand() *cobra.Command {
+	var f importFlags
+	cmd := &cobra.Command{
+		Use:   "import FILE",
+		Short: "Turn a table of subscribers into a policy",
+		Long: `Import reads a CSV file, or standard input for "-", and prints a policy with a rule
+for each row. The header names policy keys, such as name, dst, rate and parent.
+Rows with one name merge. A key's flag gives it to the rows that have no value for it.
+
+With --libreqos, FILE is a ShapedDevices.csv: each circuit becomes a rule, and each
+node a fair group.
+
+It needs no privileges, and prints nothing if a cell is bad.`,
+		Example: `  policer import subscribers.csv --base towers.yaml > eth0.yaml
+  policer import billing.csv --column Account=name --column IP=dst --column 'Down Mbps=rate:mbit'
+  policer import ShapedDevices.csv --libreqos network.json --for download`,
+		Args: operands("FILE"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := f.prepare(cmd, args[0]); err != nil {
+				return err
+			}
+			p, warnings, err := f.convert(cmd, args[0])
+			if err != nil {
+				return err
+			}
+			warn(cmd, warnings)
+			_, err = p.WriteTo(cmd.OutOrStdout())
+			return err
+		},
+	}
+	f.addTo(cmd)
+	return cmd
+}
+
+func (f *importFlags) addTo(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.base, "base", "", "start from the groups and rules of this `POLICY` file")
+	flags.Func("column", "feed a column to a key: `HEADING=KEY[:UNIT]`, or HEADING=- for none; may be repeated", func(text string) error {
+		m, err := subscribers.ParseMapping(text)
+		f.mappings = append(f.mappings, m)
+		return err
+	})
+	completeFlag(cmd, "column")
+	flags.Func("decimal", "the table's decimal `MARK`, point or comma, for numbers such as 1,500", func(text string) error {
+		marks := map[string]subscribers.Decimal{"point": subscribers.Point, "comma": subscribers.Comma}
+		if f.options.Decimal = marks[strings.ToLower(text)]; f.options.Decimal == 0 {
+			return errors.New("use point or comma")
+		}
+		return nil
+	})
+	completeFlag(cmd, "decimal", "point", "comma")
+	flags.StringVar(&f.network, "libreqos", "", "read FILE as a ShapedDevices.csv, with this `NETWORK.json`")
+	flags.Func("for", "with --libreqos, the `DIRECTION` to limit: download or upload", func(text string) error {
+		if f.direction = subscribers.Direction(strings.ToLower(text)); f.direction != subscribers.Download && f.direction != subscribers.Upload {
+			return errors.New("use download or upload")
+		}
+		return nil
+	})
+	completeFlag(cmd, "for", string(subscribers.Download), string(subscribers.Upload))
+	f.defaults = addRuleFlags(cmd, func(k policy.Key) bool { return !k.Match })
+}
+
+func (f *importFlags) prepare(cmd *cobra.Command, table string) error {
+	switch {
+	case (f.network == "") != (f.direction == ""):
+		return usagef("--libreqos and --for go together, as in --libreqos network.json --for download")
+	case f.network != "" && f.mappings != nil:
+		return usagef("--column cannot go with --libreqos, whose columns are fixed")
+	case table == "-" && (f.base == "-" || f.network == "-") || f.base == "-" && f.network == "-":
+		return usagef("only one file can be standard input")
+	case f.base != "":
+		base, err := readPolicy(cmd, f.base)
+		if err != nil {
+			return err
+		}
+		f.options.Base = *base
+	}
+	return f.defaults.applyTo(&f.options.Defaults)
+}
+
+func (f *importFlags) convert(cmd *cobra.Command, path string) (*policy.Policy, []string, error) {
+	table, closer, err := openImported(cmd, path)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer closer.Close()
+	if f.network == "" {
+		return subscribers.Plain(table, f.mappings, f.options)
+	}
+	network, closer, err := openImported(cmd, f.network)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer closer.Close()
+	return subscribers.LibreQoS(table, network, f.direction, f.options)
+}
+
+func openImported(cmd *cobra.Command, path string) (subscribers.File, io.Closer, error) {
+	if path == "-" {
+		return subscribers.File{Name: "<stdin>", Reader: cmd.InOrStdin()}, io.NopCloser(nil), nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return subscribers.File{}, nil, fmt.Errorf("reading the table: %w", err)
+	}
+	return subscribers.File{Name: path, Reader: file}, file, nil
+}

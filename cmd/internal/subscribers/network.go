@@ -1,0 +1,150 @@
+package subscribers
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// listedNode is a site or an access point as network.json has it.
+type listedNode struct {
+	ID       string                `json:"id"`
+	Download json.Number           `json:"downloadBandwidthMbps"`
+	Upload   json.Number           `json:"uploadBandwidthMbps"`
+	Virtual  bool                  `json:"virtual"`
+	Children map[string]listedNode `json:"children"`
+}
+
+// node is one that limits its traffic, which a virtual one does not.
+type node struct {
+	title, path string
+	parent      *node
+	// rate is no more than the parent's.
+	rate policy.Rate
+	// name is its group's.
+	name string
+	// circuits and guaranteed count all that is under it, at any depth.
+	circuits   int
+	guaranteed float64
+}
+
+// network finds the node that limits a circuit. That is nil for a virtual node at the top.
+type network struct {
+	File
+	direction Direction
+	nodes     []*node
+	byTitle   map[string][]*node
+	byID      map[string]*node
+}
+
+func readNetwork(f File, direction Direction) (*network, error) {
+	text, err := f.text()
+	if err != nil {
+		return nil, err
+	}
+	var top map[string]listedNode
+	err = json.Unmarshal(text, &top)
+	lineAt := func(offset int64) int { return 1 + bytes.Count(text[:offset], []byte("\n")) }
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return nil, &policy.Error{File: f.Name, Line: lineAt(syntax.Offset), Message: "not valid JSON: " + err.Error()}
+	}
+	if shape, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return nil, &policy.Error{File: f.Name, Line: lineAt(shape.Offset), Key: shape.Field,
+			Message: "network.json has no " + shape.Value + " here: it is an object of nodes by name, each with its bandwidths and children"}
+	}
+	if err != nil {
+		return nil, f.errorf("%v", err)
+	}
+	n := &network{File: f, direction: direction, byTitle: map[string][]*node{}, byID: map[string]*node{}}
+	return n, n.addNodes(top, nil, "")
+}
+
+func (n *network) addNodes(listed map[string]listedNode, parent *node, above string) error {
+	for _, key := range slices.Sorted(maps.Keys(listed)) {
+		title, _ := oneLine(key) // JSON's strings are UTF-8
+		l, path, limiter := listed[key], above+"/"+title, parent
+		if !l.Virtual {
+			megabits := l.Download
+			if n.direction == Upload {
+				megabits = l.Upload
+			}
+			rate, err := policy.ParseRate(withoutExponent(megabits.String()) + "mbit")
+			if err != nil {
+				return n.errorf("node %.80q: %sBandwidthMbps is %s: give a number above 0, or make the node virtual",
+					title, n.direction, cmp.Or(megabits, "missing"))
+			}
+			limiter = &node{title: title, path: path, parent: parent, rate: parent.limit(rate)}
+			n.nodes = append(n.nodes, limiter)
+		}
+		n.byTitle[title] = append(n.byTitle[title], limiter)
+		if id := strings.TrimSpace(l.ID); id != "" {
+			n.byID[id] = limiter
+		}
+		if err := n.addNodes(l.Children, limiter, path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func perNanosecond(r policy.Rate) float64 { return float64(r.Num) / float64(max(r.Den, 1)) }
+
+func lesser(a, b policy.Rate) policy.Rate {
+	if perNanosecond(b) < perNanosecond(a) {
+		return b
+	}
+	return a
+}
+
+// limit lowers a rate to what the node lets through.
+func (n *node) limit(r policy.Rate) policy.Rate {
+	if n == nil {
+		return r
+	}
+	return lesser(r, n.rate)
+}
+
+// overbooked returns the nearest node, from this one up, that has less than its circuits are guaranteed.
+func (n *node) overbooked() *node {
+	const roundingError = 1e-9
+	for n != nil && n.guaranteed <= perNanosecond(n.rate)*(1+roundingError) {
+		n = n.parent
+	}
+	return n
+}
+
+// nameGroups names each node's group after it, with a digest of its path where
+// another node or a circuit has that name.
+func (n *network) nameGroups(circuits map[string]*entry) {
+	for _, each := range n.nodes {
+		each.name = ruleName(each.title)
+		if each.name == "" || len(n.byTitle[each.title]) > 1 || circuits[each.name] != nil {
+			each.name = digestedName(each.title, each.path)
+		}
+	}
+}
+
+func (n *network) groups() ([]policy.Rule, error) {
+	groups := make([]policy.Rule, len(n.nodes))
+	for i, each := range n.nodes {
+		g := &groups[i]
+		g.Name, g.Rate = each.name, each.rate
+		var err error
+		if each.name != each.title && each.title != "" {
+			err = g.Set("description", each.title)
+		}
+		if each.parent != nil {
+			g.Parent = each.parent.name
+		}
+		if err != nil {
+			return nil, n.errorf("node %.80q: %v", each.title, err)
+		}
+	}
+	return groups, nil
+}
