@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -18,7 +21,7 @@ const defaultListen = "127.0.0.1:9876"
 func newMetricsCommand() *cobra.Command {
 	var (
 		listen   string
-		expected []string
+		exporter metrics.Exporter
 	)
 	cmd := &cobra.Command{
 		Use:   "metrics",
@@ -42,12 +45,26 @@ authentication, so it listens on loopback unless told otherwise.`,
 			if err != nil {
 				return fmt.Errorf("%w: choose another address with --listen", err)
 			}
+			exporter.Failed = func(err error) { remark(cmd, "%v", err) }
 			remark(cmd, "serving http://%s/metrics", listener.Addr())
-			return metrics.Serve(ctx, listener, metrics.Handler(expected, func(err error) { remark(cmd, "%v", err) }))
+			return metrics.Serve(ctx, listener, exporter.Handler())
 		},
 	}
 	cmd.Flags().StringVar(&listen, "listen", defaultListen, "`ADDRESS:PORT` to serve on")
-	cmd.Flags().StringSliceVar(&expected, "expect", nil, "report policer_attached 0 while `DEV` has no policer; may be repeated")
+	cmd.Flags().StringSliceVar(&exporter.Expected, "expect", nil, "report policer_attached 0 while `DEV` has no policer; may be repeated")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("expect", completeDevices))
+	addRulesFlag(cmd, &exporter.Rules)
 	return cmd
+}
+
+func addRulesFlag(cmd *cobra.Command, rules *metrics.Rules) {
+	choices := []string{string(metrics.AllRules), string(metrics.ActiveRules), string(metrics.NoRules)}
+	cmd.Flags().Func("rules", "`WHICH` rules get series: all (default), active (those that have seen a packet) or none", func(text string) error {
+		if text = strings.ToLower(text); !slices.Contains(choices, text) {
+			return errors.New("use all, active or none")
+		}
+		*rules = metrics.Rules(text)
+		return nil
+	})
+	completeFlag(cmd, "rules", choices...)
 }

@@ -7,8 +7,8 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.interface }} has no policer"
-          description: The device is named in --expect, and its traffic is not policed. Apply its policy again.
+          summary: "{{ $labels.interface }}:{{ $labels.direction }} has no policer"
+          description: The hook is named in --expect, and its traffic is not policed. Apply its policy again.
 
       - alert: PolicerRemoved
         expr: >
@@ -17,7 +17,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.interface }} has lost its policer"
+          summary: "{{ $labels.interface }}:{{ $labels.direction }} has lost its policer"
           description: It was detached, or the device was deleted or recreated. The alert ends after an hour.
 
       - alert: PolicerUnreadable
@@ -25,7 +25,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The policer on {{ $labels.interface }} cannot be read"
+          summary: "The policer on {{ $labels.interface }}:{{ $labels.direction }} cannot be read"
           description: The log of `policer metrics` has the cause. Policing goes on.
 
       - alert: PolicerMetricsDown
@@ -41,7 +41,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.interface }} is policed in generic mode"
+          summary: "{{ $labels.interface }}:{{ $labels.direction }} is policed in generic mode"
           description: That is slower, and merged frames count as one packet. `policer status` has the cause.
 
       - alert: PolicerOverflow
@@ -49,5 +49,19 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.rule }}{{ $labels.group }} on {{ $labels.interface }} has no room for new flows"
+          summary: "{{ $labels.rule }}{{ $labels.group }} on {{ $labels.interface }}:{{ $labels.direction }} has no room for new flows"
           description: Those flows get no bucket of their own. Raise max-flows.
+
+      # A rule that drops what conforms, as a blocklist does, is doing its job.
+      - alert: PolicerDropping
+        expr: >
+          (
+            rate(policer_dropped_packets_total[2m]) > 0.01 * sum without (outcome) (rate(policer_packets_total[2m]))
+            and sum without (outcome) (rate(policer_packets_total{outcome!="conform"}[2m])) > 0
+          )
+          or rate(policer_group_dropped_packets_total[2m]) > 0.01 * sum without (outcome) (rate(policer_group_packets_total[2m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.rule }}{{ $labels.group }} on {{ $labels.interface }}:{{ $labels.direction }} keeps dropping"
+          description: More than 1% of its packets are dropped, so it is flooded or its rate is too low. `policer dump --top` tells which.

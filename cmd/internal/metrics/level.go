@@ -1,91 +1,173 @@
 package metrics
 
 import (
+	"slices"
+
 	"github.com/xdp-policer/policer/cmd/internal/report"
-	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
 
-// traffic is a pair of counters, of packets and of their bytes.
-type traffic struct{ packets, bytes metric }
-
-func newTraffic(prefix, which string, labels ...string) traffic {
-	return traffic{
-		counter(prefix+"packets", "Packets "+which+".", labels...),
-		counter(prefix+"bytes", "Bytes in frames "+which+".", labels...),
-	}
-}
-
-func (t traffic) put(s sink, c policy.Counter, labels ...string) {
-	s.put(t.packets, float64(c.Packets), labels...)
-	s.put(t.bytes, float64(c.Bytes), labels...)
-}
-
-// level is the metrics that rules and groups both have. A group sees its rules'
-// packets again, so its metrics have names of their own and sums stay right.
+// level is a rule or a group.
 type level struct {
-	judged, dropped     traffic
-	overflow, contended metric
-	flows, maxFlows     metric
-	window              metric
-	rate, burst         map[policy.Unit]metric
+	*policy.Rule
+	counters *policy.RuleCounters
+	hook     *hook
+	// label names it.
+	label label
 }
 
-var (
-	ruleMetrics  = newLevel("", "rule")
-	groupMetrics = newLevel("group_", "group")
-	marked       = newTraffic("marked_", "that the rule marked and passed", "rule")
+// owner is "rule" or "group". A group sees its rules' packets again, so its
+// metrics have names of their own and sums stay right.
+type owner string
+
+const (
+	rule  owner = "rule"
+	group owner = "group"
 )
 
-func newLevel(prefix, owner string) *level {
-	l := &level{
-		judged:    newTraffic(prefix, "by "+owner+" and outcome", owner, "outcome"),
-		dropped:   newTraffic(prefix+"dropped_", "that the "+owner+" dropped", owner),
-		overflow:  counter(prefix+"overflow_packets", "Packets whose flow found no room for a bucket.", owner),
-		contended: counter(prefix+"contended_packets", "Packets refused because other CPUs kept their bucket busy.", owner),
-		flows:     gauge(prefix+"flows", "Flows that hold a bucket that is not full.", owner),
-		maxFlows:  gauge(prefix+"max_flows", "About how many flows the "+owner+" has room for.", owner),
-		window:    gauge(prefix+"window_seconds", "Length of the fixed or sliding window.", owner),
-		rate:      map[policy.Unit]metric{},
-		burst:     map[policy.Unit]metric{},
+func (o owner) prefixed(name string) string {
+	if o == group {
+		return "group_" + name
 	}
-	for unit, name := range map[policy.Unit]string{policy.Bytes: "bytes", policy.Packets: "packets"} {
-		l.rate[unit] = gauge(prefix+"rate_"+name+"_per_second", "Configured rate of each bucket.", owner, "bucket")
-		l.burst[unit] = gauge(prefix+"burst_"+name, "Configured or default burst of each bucket.", owner, "bucket")
-	}
-	return l
+	return name
 }
 
-func (l *level) put(s sink, r *policy.Rule, c *policy.RuleCounters, tables map[string]loader.Table) {
-	l.judged.put(s, c.Conform, r.Name, "conform")
-	l.judged.put(s, c.Exceed, r.Name, "exceed")
-	l.dropped.put(s, c.Dropped, r.Name)
-	s.put(l.contended, float64(c.Contended.Packets), r.Name)
-	if t, ok := tables[r.Name]; ok {
-		s.put(l.overflow, float64(c.Overflow.Packets), r.Name)
-		s.put(l.flows, float64(t.Flows), r.Name)
-		s.put(l.maxFlows, float64(t.MaxFlows), r.Name)
-	}
-	l.putSettings(s, r)
-}
-
-func (l *level) putSettings(s sink, r *policy.Rule) {
-	bucket := func(name string, rate policy.Rate, burst policy.Burst) {
-		if rate != (policy.Rate{}) {
-			s.put(l.rate[rate.Unit], report.PerSecond(rate), r.Name, name)
-			s.put(l.burst[rate.Unit], float64(burst.At(rate)), r.Name, name)
+func (o owner) each(samples func(*sink, level)) func(*sink, *hook) {
+	return func(s *sink, h *hook) {
+		rules, counters, chosen := h.Policy.Rules, h.Counters.Rules, h.rules
+		if o == group {
+			rules, counters, chosen = h.Policy.Groups, h.Counters.Groups, AllRules
+		}
+		for i := range rules {
+			if chosen != NoRules && (chosen != ActiveRules || report.Offered(&counters[i]).Packets > 0) {
+				samples(s, level{&rules[i], &counters[i], h, label{string(o), rules[i].Name}})
+			}
 		}
 	}
-	if r.Window != 0 {
-		s.put(l.rate[r.Rate.Unit], report.PerSecond(r.Rate), r.Name, "committed")
-		s.put(l.window, r.Window.Seconds(), r.Name)
-	} else {
-		bucket("committed", r.Rate, r.CommittedBurst())
+}
+
+func (o owner) gauge(name, help string, samples func(*sink, level)) family {
+	return gauge(o.prefixed(name), help, o.each(samples))
+}
+
+func (o owner) counter(name, help string, samples func(*sink, level)) family {
+	return counter(o.prefixed(name), help, o.each(samples))
+}
+
+// measure takes the packets or the bytes of a counter.
+type measure struct {
+	name, noun string
+	unit       policy.Unit
+	of         func(policy.Counter) float64
+}
+
+var measures = []measure{
+	{"packets", "Packets", policy.Packets, func(c policy.Counter) float64 { return float64(c.Packets) }},
+	{"bytes", "Bytes in frames", policy.Bytes, func(c policy.Counter) float64 { return float64(c.Bytes) }},
+}
+
+func ruleFamilies() []family {
+	all := rule.families()
+	for _, m := range measures {
+		all = append(all, rule.counter("marked_"+m.name, m.noun+" that the rule marked and passed.", func(s *sink, l level) {
+			s.put(m.of(l.counters.Marked), l.label)
+		}))
 	}
-	if r.Meter() == policy.RFC2697 {
-		s.put(l.burst[r.Rate.Unit], float64(r.ExcessBurst.At(r.Rate)), r.Name, "excess")
+	return append(all, rule.gauge("window_seconds", "Length of the fixed or sliding window.", func(s *sink, l level) {
+		if l.Window != 0 {
+			s.put(l.Window.Seconds(), l.label)
+		}
+	}))
+}
+
+func groupFamilies() []family { return group.families() }
+
+// families are those that rules and groups both have.
+func (o owner) families() []family {
+	all := []family{
+		o.gauge("parent_info", "Always 1; the parent is the group directly above.", func(s *sink, l level) {
+			if l.Parent != "" {
+				s.put(1, l.label, label{"parent", l.Parent})
+			}
+		}),
+		o.counter("contended_packets", "Packets refused because other CPUs kept their bucket busy.", func(s *sink, l level) {
+			s.put(float64(l.counters.Contended.Packets), l.label)
+		}),
 	}
-	bucket("excess", r.ExcessRate, r.ExcessBurst)
-	bucket("peak", r.PeakRate, r.PeakBurst)
-	bucket("guarantee", r.Guarantee, r.GuaranteeBurst)
+	for _, m := range measures {
+		all = append(all, o.judged(m), o.counter("dropped_"+m.name, m.noun+" that the "+string(o)+" dropped.", func(s *sink, l level) {
+			s.put(m.of(l.counters.Dropped), l.label)
+		}))
+		all = append(all, o.settings(m)...)
+	}
+	return slices.Concat(all, o.table())
+}
+
+func (o owner) judged(m measure) family {
+	byLevel := o.each(func(s *sink, l level) {
+		s.put(m.of(l.counters.Conform), l.label, label{"outcome", "conform"})
+		s.put(m.of(l.counters.Exceed), l.label, label{"outcome", "exceed"})
+		if o == rule {
+			s.put(m.of(l.counters.Violate), l.label, label{"outcome", "violate"})
+		}
+	})
+	return counter(o.prefixed(m.name), m.noun+" by "+string(o)+" and outcome.", func(s *sink, h *hook) {
+		if o == rule {
+			s.put(m.of(h.Counters.Unmatched), label{"rule", ""}, label{"outcome", "unmatched"})
+			s.put(m.of(h.Counters.Malformed), label{"rule", ""}, label{"outcome", "malformed"})
+		}
+		byLevel(s, h)
+	})
+}
+
+func (o owner) table() []family {
+	perFlow := func(value func(level) uint64) func(*sink, level) {
+		return func(s *sink, l level) {
+			if l.Per != (policy.FlowKey{}) {
+				s.put(float64(value(l)), l.label)
+			}
+		}
+	}
+	return []family{
+		o.counter("overflow_packets", "Packets whose flow found no room for a bucket.",
+			perFlow(func(l level) uint64 { return l.counters.Overflow.Packets })),
+		o.gauge("flows", "Flows that hold a bucket that is not full.",
+			perFlow(func(l level) uint64 { return uint64(l.hook.tables[l.Name].Flows) })),
+		o.gauge("max_flows", "About how many flows the "+string(o)+" has room for.",
+			perFlow(func(l level) uint64 { return uint64(l.hook.tables[l.Name].MaxFlows) })),
+	}
+}
+
+func (o owner) settings(m measure) []family {
+	rates := func(s *sink, l level) {
+		put := func(bucket string, rate policy.Rate) {
+			if rate.Unit == m.unit {
+				s.put(report.PerSecond(rate), l.label, label{"bucket", bucket})
+			}
+		}
+		put("committed", l.Rate)
+		put("excess", l.ExcessRate)
+		put("peak", l.PeakRate)
+		put("guarantee", l.Guarantee)
+	}
+	bursts := func(s *sink, l level) {
+		put := func(bucket string, rate policy.Rate, burst policy.Burst) {
+			if rate.Unit == m.unit {
+				s.put(float64(burst.At(rate)), l.label, label{"bucket", bucket})
+			}
+		}
+		if l.Window == 0 {
+			put("committed", l.Rate, l.CommittedBurst())
+		}
+		if l.Meter() == policy.RFC2697 {
+			put("excess", l.Rate, l.ExcessBurst)
+		}
+		put("excess", l.ExcessRate, l.ExcessBurst)
+		put("peak", l.PeakRate, l.PeakBurst)
+		put("guarantee", l.Guarantee, l.GuaranteeBurst)
+	}
+	return []family{
+		o.gauge("rate_"+m.name+"_per_second", "Configured rate of each bucket.", rates),
+		o.gauge("burst_"+m.name, "Configured or default burst of each bucket.", bursts),
+	}
 }

@@ -52,14 +52,14 @@ func apply(t *testing.T, bed *testbed.Bed, text string) {
 	}))
 }
 
-// policed returns a bed on which 3 of 20 packets have passed, and a collector that looks into it.
-func policed(t *testing.T) (*testbed.Bed, collector) {
+// policed returns a bed on which 3 of 20 packets have passed, and an exporter that looks into it.
+func policed(t *testing.T) (*testbed.Bed, Exporter) {
 	bed := bedtest.New(t)
 	apply(t, bed, everyMetric)
 	must(t, bed.Send(slices.Repeat([][]byte{testbed.From("192.0.2.1")}, 20)...))
 	_, err := bedtest.Receive(t, bed).Settled()
 	must(t, err)
-	return bed, collector{
+	return bed, Exporter{
 		devices: func() (devices []string, err error) {
 			err = bed.Inside.Do(func() error { devices, err = loader.Devices(); return err })
 			return devices, err
@@ -68,14 +68,14 @@ func policed(t *testing.T) (*testbed.Bed, collector) {
 			err = bed.Inside.Do(func() error { s, err = status.ReadWithTables(device); return err })
 			return s, err
 		},
-		failed: func(err error) { t.Error(err) },
+		Failed: func(err error) { t.Error(err) },
 	}
 }
 
-func scrape(t *testing.T, c collector, want ...string) string {
+func scrape(t *testing.T, c Exporter, want ...string) string {
 	t.Helper()
 	response := httptest.NewRecorder()
-	c.handler().ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	c.Handler().ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	text := response.Body.String()
 	for _, line := range want {
 		if !strings.Contains(text, "\npolicer_"+line+"\n") {
@@ -87,45 +87,68 @@ func scrape(t *testing.T, c collector, want ...string) string {
 
 func TestValuesHoldAcrossSwapsAndDetach(t *testing.T) {
 	bed, c := policed(t)
-	c.expected = []string{testbed.Device}
+	c.Expected = []string{testbed.Device}
 	counters := []string{
-		`packets_total{interface="b0",outcome="conform",rule="web"} 3`,
-		`bytes_total{interface="b0",outcome="exceed",rule="web"} 1088`,
-		`dropped_packets_total{interface="b0",rule="web"} 17`,
-		`marked_packets_total{interface="b0",rule="web"} 3`,
-		`flows{interface="b0",rule="web"} 1`,
-		`max_flows{interface="b0",rule="web"} 1000`,
+		`packets_total{direction="ingress",interface="b0",outcome="conform",rule="web"} 3`,
+		`bytes_total{direction="ingress",interface="b0",outcome="exceed",rule="web"} 1088`,
+		`dropped_packets_total{direction="ingress",interface="b0",rule="web"} 17`,
+		`marked_packets_total{direction="ingress",interface="b0",rule="web"} 3`,
+		`flows{direction="ingress",interface="b0",rule="web"} 1`,
+		`max_flows{direction="ingress",interface="b0",rule="web"} 1000`,
 	}
 	scrape(t, c, append(counters,
-		`attached{interface="b0"} 1`,
-		`info{interface="b0",mode="native"} 1`,
-		`group_packets_total{group="uplink",interface="b0",outcome="conform"} 3`,
-		`rate_bytes_per_second{bucket="peak",interface="b0",rule="two"} 2e+06`,
-		`burst_bytes{bucket="committed",interface="b0",rule="two"} 250000`,
-		`burst_packets{bucket="excess",interface="b0",rule="one"} 20`,
-		`window_seconds{interface="b0",rule="window"} 1`)...)
+		`attached{direction="ingress",interface="b0"} 1`,
+		`info{direction="ingress",interface="b0",mode="native"} 1`,
+		`group_packets_total{direction="ingress",group="uplink",interface="b0",outcome="conform"} 3`,
+		`rate_bytes_per_second{bucket="peak",direction="ingress",interface="b0",rule="two"} 2e+06`,
+		`burst_bytes{bucket="committed",direction="ingress",interface="b0",rule="two"} 250000`,
+		`burst_packets{bucket="excess",direction="ingress",interface="b0",rule="one"} 20`,
+		`window_seconds{direction="ingress",interface="b0",rule="window"} 1`)...)
 
 	apply(t, bed, strings.Replace(everyMetric, "rules:", "rules:\n  - {name: first, match: {dport: 4}}", 1))
-	scrape(t, c, append(counters, `packets_total{interface="b0",outcome="conform",rule="first"} 0`)...)
+	scrape(t, c, append(counters, `packets_total{direction="ingress",interface="b0",outcome="conform",rule="first"} 0`)...)
 
 	must(t, bed.Inside.Do(func() error { return loader.Detach(testbed.Device) }))
-	if text := scrape(t, c, `attached{interface="b0"} 0`); strings.Contains(text, "web") {
+	if text := scrape(t, c, `attached{direction="ingress",interface="b0"} 0`); strings.Contains(text, "web") {
 		t.Errorf("a detached policer still has series:\n%s", text)
+	}
+}
+
+func TestRulesChoosesWhichHaveSeries(t *testing.T) {
+	_, c := policed(t)
+	for rules, want := range map[Rules][2]bool{AllRules: {true, true}, ActiveRules: {true, false}, NoRules: {false, false}} {
+		c.Rules = rules
+		text := scrape(t, c, `group_parent_info{direction="ingress",group="nets",interface="b0",parent="uplink"} 1`)
+		busy := strings.Contains(text, `parent_info{direction="ingress",interface="b0",parent="nets",rule="web"} 1`)
+		if got := [2]bool{busy, strings.Contains(text, `rule="two"`)}; got != want {
+			t.Errorf("%s: the busy and the idle rule have series: %v, want %v", rules, got, want)
+		}
+	}
+}
+
+func TestEachHookIsExpectedOnItsOwn(t *testing.T) {
+	_, c := policed(t)
+	c.Expected = []string{"b0:ingress", "b0", "b0:egress"}
+	c.Gauges = func() []Gauge { return []Gauge{{Name: "own", Help: "The caller's.", Hook: "b0:egress", Value: 2}} }
+	text := scrape(t, c, `attached{direction="ingress",interface="b0"} 1`, `attached{direction="egress",interface="b0"} 0`,
+		`own{direction="egress",interface="b0"} 2`)
+	if n := strings.Count(text, "\npolicer_attached{"); n != 2 {
+		t.Errorf("%d hooks, want 2:\n%s", n, text)
 	}
 }
 
 func TestOddAndUnreadableDevicesHideNoOther(t *testing.T) {
 	var failures int
-	c := collector{
+	c := Exporter{
 		devices: func() ([]string, error) { return []string{"a\xff", "a\xfe", `q"\`, "newer", "gone"}, nil },
 		read: func(device string) (*status.Status, error) {
 			err := map[string]error{"newer": errors.New("a newer layout"), "gone": loader.ErrNotAttached}[device]
 			return &status.Status{Policy: &policy.Policy{}, Memory: 7}, err
 		},
-		failed: func(error) { failures++ },
+		Failed: func(error) { failures++ },
 	}
-	text := scrape(t, c, `memory_bytes{interface="hex:61ff"} 7`, `memory_bytes{interface="hex:61fe"} 7`,
-		`memory_bytes{interface="q\"\\"} 7`, `read_failed{interface="newer"} 1`)
+	text := scrape(t, c, `memory_bytes{direction="ingress",interface="hex:61ff"} 7`, `memory_bytes{direction="ingress",interface="hex:61fe"} 7`,
+		`memory_bytes{direction="ingress",interface="q\"\\"} 7`, `read_failed{direction="ingress",interface="newer"} 1`)
 	if failures != 1 || strings.Contains(text, "gone") {
 		t.Errorf("%d failures, want 1 and no word of the device that is gone:\n%s", failures, text)
 	}
@@ -143,7 +166,7 @@ func promtool(t *testing.T, input string, args ...string) {
 
 func TestPromtoolAcceptsTheMetrics(t *testing.T) {
 	_, c := policed(t)
-	promtool(t, scrape(t, c, `attached{interface="b0"} 1`), "check", "metrics")
+	promtool(t, scrape(t, c, `attached{direction="ingress",interface="b0"} 1`), "check", "metrics")
 }
 
 func TestAlerts(t *testing.T) {
@@ -209,7 +232,7 @@ func TestPrometheusScrapes(t *testing.T) {
 		return err
 	}))
 	served := make(chan error)
-	go func() { served <- Serve(t.Context(), listener, c.handler()) }()
+	go func() { served <- Serve(t.Context(), listener, c.Handler()) }()
 	t.Cleanup(func() { must(t, <-served) })
 
 	config := fmt.Sprintf("scrape_configs: [{job_name: policer, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]", listener.Addr())

@@ -1,14 +1,14 @@
 package metrics
 
 import (
+	"compress/gzip"
 	"context"
 	"errors"
 	"net"
 	"net/http"
+	"runtime/debug"
+	"strings"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/xdp-policer/policer/cmd/internal/status"
 	"github.com/xdp-policer/policer/loader"
@@ -17,19 +17,44 @@ import (
 // Each scrape holds a copy of every policy, so only a few may run at once.
 const mostScrapes = 4
 
-// Handler serves /metrics. Expected devices are reported even without a
-// policer. A device that cannot be read is passed to failed and left out.
-func Handler(expected []string, failed func(error)) http.Handler {
-	return collector{loader.Devices, status.ReadWithTables, expected, failed}.handler()
-}
-
-func (c collector) handler() http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(c)
+// Handler serves /metrics. The caller may add paths of its own.
+func (e Exporter) Handler() *http.ServeMux {
+	if e.devices == nil {
+		e.devices, e.read = loader.Devices, status.ReadWithTables
+	}
+	running := make(chan struct{}, mostScrapes)
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: mostScrapes}))
+	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+		select {
+		case running <- struct{}{}:
+			defer func() { <-running }()
+			e.scrape(w, r)
+			// Else the next scrape's copy would be made beside this one.
+			debug.FreeOSMemory()
+		default:
+			http.Error(w, "too many scrapes at once", http.StatusServiceUnavailable)
+		}
+	})
 	mux.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
 	return mux
+}
+
+// scrape has nobody to tell of a failure to write: the client has gone.
+func (e *Exporter) scrape(w http.ResponseWriter, r *http.Request) {
+	hooks, err := e.gather()
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+	if !strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
+		_ = e.write(w, hooks)
+		return
+	}
+	w.Header().Set("Content-Encoding", "gzip")
+	zipped, _ := gzip.NewWriterLevel(w, gzip.BestSpeed) // fails only for a wrong level
+	_ = e.write(zipped, hooks)
+	_ = zipped.Close()
 }
 
 // Serve answers requests until ctx is done.

@@ -32,7 +32,7 @@ func (s *Status) unconfirmed() string {
 	case s.ConfirmIn <= 0:
 		return "this policy was not confirmed in time and is still in force; the next change puts the previous one back first"
 	}
-	return fmt.Sprintf("the previous policy comes back in %d s unless you run 'policer confirm %s'", s.confirmSeconds(), s.Name)
+	return fmt.Sprintf("the previous policy comes back in %d s unless you run 'policer confirm %s'", s.confirmSeconds(), s.Hook())
 }
 
 func (s *Status) overflow() string {
@@ -74,7 +74,11 @@ func (s *Status) idleRules() string {
 	if len(idle) == 0 || len(idle) == len(s.Counters.Rules) && s.Counters.Unmatched.Packets == 0 {
 		return ""
 	}
-	return fmt.Sprintf("no packet has matched %s; only received packets count, and the first rule that matches takes them", firstFew(idle))
+	seen := "received"
+	if s.Direction == loader.Egress {
+		seen = "sent"
+	}
+	return fmt.Sprintf("no packet has matched %s; only %s packets count, and the first rule that matches takes them", firstFew(idle), seen)
 }
 
 func firstFew(names []string) string {

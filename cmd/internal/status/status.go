@@ -73,7 +73,7 @@ func (s *Status) Headline() string {
 		parts = append(parts, english.Plural(n, "group", ""))
 	}
 	parts = append(parts, report.Memory(s.Memory)+" of kernel memory")
-	return report.Text(s.Name) + ": " + strings.Join(parts, ", ")
+	return report.Text(s.Hook()) + ": " + strings.Join(parts, ", ")
 }
 
 // WriteText writes each device's headline, counters and hints.
@@ -97,11 +97,12 @@ func WriteText(w io.Writer, all []*Status) error {
 }
 
 type statusJSON struct {
-	Interface      string      `json:"interface"`
-	Mode           loader.Mode `json:"mode"`
-	Fallback       string      `json:"fallback,omitempty"`
-	Memory         uint64      `json:"memory"`
-	ConfirmSeconds *int        `json:"confirm_seconds,omitempty"`
+	Interface      string           `json:"interface"`
+	Direction      loader.Direction `json:"direction"`
+	Mode           loader.Mode      `json:"mode"`
+	Fallback       string           `json:"fallback,omitempty"`
+	Memory         uint64           `json:"memory"`
+	ConfirmSeconds *int             `json:"confirm_seconds,omitempty"`
 	policy.Counters
 	Hints []string `json:"hints"`
 }
@@ -110,7 +111,7 @@ type statusJSON struct {
 func WriteJSON(w io.Writer, all []*Status) error {
 	list := []statusJSON{}
 	for _, s := range all {
-		j := statusJSON{Interface: s.Name, Mode: s.Mode, Fallback: s.Fallback, Memory: s.Memory, Counters: s.Counters}
+		j := statusJSON{Interface: s.Name, Direction: s.Direction, Mode: s.Mode, Fallback: s.Fallback, Memory: s.Memory, Counters: s.Counters}
 		j.Rules, j.Groups, j.Hints = orEmpty(j.Rules), orEmpty(j.Groups), orEmpty(s.Hints())
 		if s.Unconfirmed {
 			j.ConfirmSeconds = new(s.confirmSeconds())

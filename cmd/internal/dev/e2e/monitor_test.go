@@ -118,7 +118,7 @@ func TestMetricsServesOnLoopbackUntilStopped(t *testing.T) {
 	page, err := io.ReadAll(conn)
 	must(t, err)
 	wantPhrases(t, string(page),
-		`policer_packets_total{interface="b0",outcome="exceed",rule="web"} 19`, `policer_attached{interface="b1"} 0`)
+		`policer_packets_total{direction="ingress",interface="b0",outcome="exceed",rule="web"} 19`, `policer_attached{direction="ingress",interface="b1"} 0`)
 
 	h.policer("metrics").exits(1).remarks("address already in use")
 	h.policer("metrics --listen 9876").exits(2).remarks("127.0.0.1:9876")

@@ -15,6 +15,19 @@ tests:
       - {series: 'policer_overflow_packets_total{interface="good",rule="once"}', values: 0x12 50x7}
       - {series: 'policer_overflow_packets_total{interface="good",rule="dns"}', values: 0+10x20}
       - {series: 'policer_group_overflow_packets_total{interface="good",group="nets"}', values: 0+10x20}
+      - {series: 'policer_packets_total{rule="flooded",outcome="conform"}', values: 0+900x20}
+      - {series: 'policer_packets_total{rule="flooded",outcome="exceed"}', values: 0+100x20}
+      - {series: 'policer_dropped_packets_total{rule="flooded"}', values: 0+100x20}
+      - {series: 'policer_packets_total{rule="grazed",outcome="conform"}', values: 0+999x20}
+      - {series: 'policer_packets_total{rule="grazed",outcome="exceed"}', values: 0+1x20}
+      - {series: 'policer_dropped_packets_total{rule="grazed"}', values: 0+1x20}
+      - {series: 'policer_packets_total{rule="block",outcome="conform"}', values: 0+100x20}
+      - {series: 'policer_packets_total{rule="block",outcome="exceed"}', values: 0x20}
+      - {series: 'policer_dropped_packets_total{rule="block"}', values: 0+100x20}
+      - {series: 'policer_packets_total{rule="brief",outcome="exceed"}', values: 0x14 0+100x5}
+      - {series: 'policer_dropped_packets_total{rule="brief"}', values: 0x14 0+100x5}
+      - {series: 'policer_group_packets_total{group="uplink",outcome="exceed"}', values: 0+100x20}
+      - {series: 'policer_group_dropped_packets_total{group="uplink"}', values: 0+100x20}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 4m
@@ -29,3 +42,5 @@ tests:
           - {labels: '{alertname="PolicerGenericMode",interface="br0"}', value: 1}
           - {labels: '{alertname="PolicerOverflow",interface="good",rule="dns"}', value: 1}
           - {labels: '{alertname="PolicerOverflow",interface="good",group="nets"}', value: 1}
+          - {labels: '{alertname="PolicerDropping",rule="flooded"}', value: 1}
+          - {labels: '{alertname="PolicerDropping",group="uplink"}', value: 1}

@@ -1,0 +1,128 @@
+// Package metrics serves the policers' counters and settings to Prometheus.
+package metrics
+
+import (
+	"bufio"
+	"encoding/hex"
+	"errors"
+	"io"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/xdp-policer/policer/cmd/internal/status"
+	"github.com/xdp-policer/policer/loader"
+)
+
+// Rules chooses the rules that get series. Groups always do.
+type Rules string
+
+// The choices. The zero value is AllRules.
+const (
+	AllRules Rules = "all"
+	// ActiveRules are those that have seen a packet.
+	ActiveRules Rules = "active"
+	NoRules     Rules = "none"
+)
+
+// Exporter reads the kernel afresh for each scrape, so no swap can leave it stale.
+type Exporter struct {
+	// Expected hooks are reported even without a policer.
+	Expected []string
+	Rules    Rules
+	// Failed is told of each hook that cannot be read.
+	Failed func(error)
+	// Gauges, if not nil, adds the caller's own to each scrape.
+	Gauges func() []Gauge
+
+	devices func() ([]string, error)
+	read    func(hook string) (*status.Status, error)
+}
+
+// Gauge is one sample. Its Name follows "policer_", and its Hook, if any, gives its labels.
+type Gauge struct {
+	Name, Help, Hook string
+	Value            float64
+}
+
+// hook is what a scrape found on one. Status is nil unless it has a policer that could be read.
+type hook struct {
+	*status.Status
+	labels   []label
+	attached bool
+	tables   map[string]loader.Table
+	rules    Rules
+}
+
+func (e *Exporter) gather() ([]*hook, error) {
+	policed, err := e.devices()
+	if err != nil {
+		return nil, err
+	}
+	var expected []string
+	for _, name := range e.Expected {
+		device, direction := loader.SplitHook(name)
+		expected = append(expected, loader.Device{Name: device, Direction: direction}.Hook())
+	}
+	var hooks []*hook
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(policed, expected)))) {
+		h := &hook{labels: labelsOf(name), rules: e.Rules, attached: slices.Contains(policed, name)}
+		if h.attached {
+			e.readInto(h, name)
+		}
+		if h.attached || slices.Contains(expected, name) {
+			hooks = append(hooks, h)
+		}
+	}
+	return hooks, nil
+}
+
+func (e *Exporter) readInto(h *hook, name string) {
+	switch s, err := e.read(name); {
+	case errors.Is(err, loader.ErrNotAttached):
+		h.attached = false
+	case err != nil:
+		e.Failed(err)
+	default:
+		h.Status, h.tables = s, make(map[string]loader.Table, len(s.Tables))
+		for _, t := range s.Tables {
+			h.tables[t.Name] = t
+		}
+	}
+}
+
+// labelsOf gives a device's name in hex digits if it is not UTF-8, as labels must
+// be. No device's name has a colon, so the two forms cannot collide.
+func labelsOf(hook string) []label {
+	device, direction := loader.SplitHook(hook)
+	if !utf8.ValidString(device) {
+		device = "hex:" + hex.EncodeToString([]byte(device))
+	}
+	return []label{{"direction", string(direction)}, {"interface", device}}
+}
+
+// write keeps each family's samples together, as the format demands.
+func (e *Exporter) write(w io.Writer, hooks []*hook) error {
+	s := &sink{out: bufio.NewWriterSize(w, 64<<10)}
+	each := func(families []family, wanted func(*hook) bool) {
+		for _, f := range families {
+			s.begin(f)
+			for _, h := range hooks {
+				if s.common = h.labels; wanted(h) {
+					f.samples(s, h)
+				}
+			}
+		}
+	}
+	each(presenceFamilies, func(*hook) bool { return true })
+	each(slices.Concat(policerFamilies, ruleFamilies(), groupFamilies()), func(h *hook) bool { return h.Status != nil })
+	if e.Gauges != nil {
+		for _, g := range e.Gauges() {
+			s.begin(gauge(g.Name, g.Help, nil))
+			if s.common = nil; g.Hook != "" {
+				s.common = labelsOf(g.Hook)
+			}
+			s.put(g.Value)
+		}
+	}
+	return s.out.Flush()
+}
