@@ -53,6 +53,10 @@ type Device struct {
 	Kind string
 	// Ethernet tells that packets have an Ethernet header.
 	Ethernet bool
+	// Ports names a bridge's ports, with spaces between them.
+	Ports string
+	// Preceded tells that another tool's tc program or filter runs before the policer.
+	Preceded bool
 }
 
 // Hook is the name that this package's functions take: "eth0", or "eth0:egress".
@@ -99,7 +103,7 @@ func (s *site) describe(r *record) Device {
 	h := s.hook
 	d := Device{
 		Name: h.Name, Index: h.Index, Direction: Ingress, Kind: h.Kind, Ethernet: h.Ethernet,
-		Fallback: r.fallback, MaxFlows: r.maxFlows, LargestFrame: h.MTU,
+		Fallback: r.fallback, MaxFlows: r.maxFlows, LargestFrame: h.MTU, Preceded: s.preceded,
 	}
 	if h.Egress {
 		d.Direction = Egress
@@ -111,7 +115,11 @@ func (s *site) describe(r *record) Device {
 	if s.current != nil {
 		d.Mode = Mode(s.slot.Mode())
 	}
-	d.VLANOffload = !h.Egress && d.Mode != TC && h.StripsVLANTags()
+	d.VLANOffload = s.slot != nil && s.slot.Mode() != hook.TC && h.StripsVLANTags()
+	if h.Kind == "bridge" {
+		ports, _ := h.Ports() // only for advice, and a change may already be in force
+		d.Ports = strings.Join(ports, " ")
+	}
 	if r.trial != nil {
 		d.Unconfirmed, d.ConfirmIn = true, max(r.trial.left(), 0)
 	}

@@ -13,9 +13,11 @@ import (
 // site is a hook, with the policer that is on it.
 type site struct {
 	hook *hook.Hook
-	// current is nil while the hook has no policer, and slot then means nothing.
+	// current is nil while the hook has no policer, and slot is then at most where one would go.
 	current *instance
 	slot    hook.Slot
+	// preceded tells that the slot has another program ahead of the policer.
+	preceded bool
 	// foreignXDP names another tool's XDP program on the hook.
 	foreignXDP string
 }
@@ -60,14 +62,17 @@ func (s *site) search(slot hook.Slot) error {
 	if err != nil {
 		return explain(err)
 	}
-	for _, id := range ids {
+	for i, id := range ids {
+		if id == 0 {
+			continue
+		}
 		program, err := ebpf.NewProgramFromID(id)
 		if err != nil {
 			return explain(err)
 		}
 		var foreign *foreignError
 		if s.current, err = identify(program, s.hook.String()); !errors.As(err, &foreign) {
-			s.slot = slot
+			s.slot, s.preceded = slot, i > 0
 			return err
 		}
 		if slot.Mode() != hook.TC {

@@ -47,7 +47,8 @@ func (w *writer) close() {
 // settled returns what is in force, once it is clear that a change may follow.
 func (w *writer) settled(o Options) (*record, error) {
 	if w.current == nil {
-		_, err := w.chooseSlot(o.Mode)
+		var err error
+		w.slot, err = w.chooseSlot(o.Mode)
 		return &record{policy: &policy.Policy{}, maxFlows: policy.DefaultMaxFlows}, err
 	}
 	if err := w.current.read(w.hook.String()); err != nil {

@@ -28,7 +28,7 @@ the room for flows beforehand.`,
 			if err != nil {
 				return err
 			}
-			announceFallback(cmd, change.Device)
+			announcePlacement(cmd, change.Device)
 			state := "already attached"
 			if change.Attached {
 				state = "attached"

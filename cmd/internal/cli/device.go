@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdp-policer/policer/cmd/internal/placement"
 	"github.com/xdp-policer/policer/cmd/internal/review"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
@@ -56,14 +57,15 @@ func linkOf(d loader.Device) review.Link {
 func announceAttach(cmd *cobra.Command, c *loader.Change) {
 	if c.Attached {
 		remark(cmd, "attached to %s in %s mode", c.Device.Hook(), c.Device.Mode)
-		announceFallback(cmd, c.Device)
+		announcePlacement(cmd, c.Device)
 	}
 }
 
-func announceFallback(cmd *cobra.Command, d loader.Device) {
-	if d.Fallback != "" {
-		remark(cmd, "warning: %s fell back to generic mode, which is slower and counts merged frames as one packet; native mode was refused: %s", d.Name, d.Fallback)
+func announcePlacement(cmd *cobra.Command, d loader.Device) {
+	for _, note := range placement.Notes(d) {
+		remark(cmd, "note: %s", note)
 	}
+	warn(cmd, placement.Warnings(d))
 }
 
 func indexOfName(rules []policy.Rule, name string) int {

@@ -146,7 +146,7 @@ func needsTag(r policy.Rule) bool {
 func strippedTags(link Link, lists ...[]policy.Rule) []string {
 	for _, rules := range lists {
 		if i := slices.IndexFunc(rules, needsTag); i >= 0 && link.VLANOffload {
-			return []string{fmt.Sprintf("%s needs the VLAN tag, which VLAN offload on %[2]s strips before XDP sees it: run ethtool -K %[2]s rxvlan off", rules[i].Name, link.Name)}
+			return []string{fmt.Sprintf("%s needs the VLAN tag, which VLAN offload on %[2]s strips before XDP sees it: use --mode tc, or run ethtool -K %[2]s rxvlan off rx-vlan-stag-hw-parse off", rules[i].Name, link.Name)}
 		}
 	}
 	return nil

@@ -17,9 +17,9 @@ import (
 // Receiver counts the IP packets that get past XDP on a device, by source. It
 // counts in a socket filter, so there is no buffer to overflow at any rate.
 type Receiver struct {
-	link   *Link
-	counts *ebpf.Map
-	socket int
+	link    *Link
+	counts  *ebpf.Map
+	sockets []int
 }
 
 // Counts are a receiver's totals by source address. Bytes leave out any VLAN tag.
@@ -52,6 +52,16 @@ func (l *Link) Receive() (*Receiver, error) { return l.ReceiveOn(l.Inside, Devic
 // ReceiveOn starts counting on a device that the link's traffic reaches: Device
 // after it was moved or renamed, or one stacked on it.
 func (l *Link) ReceiveOn(n *Namespace, device string) (*Receiver, error) {
+	return l.receive(n, device, unix.ETH_P_ALL)
+}
+
+// ReceiveBehindTC counts on Device what also gets past its tc hook, which runs after
+// the sockets that take every ethertype. A bridge's port hands such a receiver nothing.
+func (l *Link) ReceiveBehindTC() (*Receiver, error) {
+	return l.receive(l.Inside, Device, unix.ETH_P_IP, unix.ETH_P_IPV6, markerType)
+}
+
+func (l *Link) receive(n *Namespace, device string, ethertypes ...uint16) (*Receiver, error) {
 	counts, err := ebpf.NewMap(&ebpf.MapSpec{
 		Name: "arrivals", Type: ebpf.Hash, KeySize: 16, ValueSize: 16,
 		MaxEntries: MaxSources,
@@ -59,7 +69,7 @@ func (l *Link) ReceiveOn(n *Namespace, device string) (*Receiver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the receiver's map: %w", err)
 	}
-	socket, err := packetSocket(n, device, unix.ETH_P_ALL, func(socket int) error {
+	count := func(socket int) error {
 		filter, err := ebpf.NewProgram(&ebpf.ProgramSpec{
 			Name: "count_arrivals", Type: ebpf.SocketFilter, License: "Dual MIT/GPL", Instructions: countBySource(counts),
 		})
@@ -70,12 +80,17 @@ func (l *Link) ReceiveOn(n *Namespace, device string) (*Receiver, error) {
 		return errors.Join(
 			unix.SetsockoptInt(socket, unix.SOL_PACKET, unix.PACKET_IGNORE_OUTGOING, 1),
 			unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_ATTACH_BPF, filter.FD()))
-	})
-	if err != nil {
-		_ = counts.Close()
-		return nil, err
 	}
-	return &Receiver{link: l, counts: counts, socket: socket}, nil
+	r := &Receiver{link: l, counts: counts}
+	for _, ethertype := range ethertypes {
+		socket, err := packetSocket(n, device, ethertype, count)
+		if err != nil {
+			r.Close()
+			return nil, err
+		}
+		r.sockets = append(r.sockets, socket)
+	}
+	return r, nil
 }
 
 // Counts returns the totals so far, without waiting for frames still on their way.
@@ -128,7 +143,9 @@ func (r *Receiver) markers() (uint64, error) {
 
 // Close stops counting.
 func (r *Receiver) Close() {
-	_ = unix.Close(r.socket)
+	for _, socket := range r.sockets {
+		_ = unix.Close(socket)
+	}
 	_ = r.counts.Close()
 }
 

@@ -3,6 +3,7 @@ package hook
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -34,32 +35,36 @@ func (s clsact) link() netlink.Link {
 	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: s.hook.Index}}
 }
 
-// filters returns the caller's filter, if any, and the others.
-func (s clsact) filters() (own *netlink.BpfFilter, others []netlink.Filter, err error) {
+// filters lists those of the first chain, where every packet starts, in their order.
+func (s clsact) filters() ([]netlink.Filter, error) {
 	all, err := netlink.FilterList(s.link(), s.parent())
+	if errors.Is(err, nl.ErrDumpInterrupted) {
+		err = os.ErrNotExist
+	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("list the tc filters of %s: %w", s.hook, err)
+		return nil, fmt.Errorf("list the tc filters of %s: %w", s.hook, err)
 	}
-	for _, filter := range all {
-		if program, ok := filter.(*netlink.BpfFilter); ok && program.Handle == s.handle() {
-			own = program
-		} else {
-			others = append(others, filter)
-		}
-	}
-	return own, others, nil
+	return slices.DeleteFunc(all, func(f netlink.Filter) bool { return f.Attrs().Chain != nil && *f.Attrs().Chain != 0 }), nil
+}
+
+func (s clsact) isOwn(f netlink.Filter) bool {
+	return f.Type() == "bpf" && f.Attrs().Handle == s.handle()
 }
 
 func (s clsact) Programs() ([]ebpf.ProgramID, error) {
-	own, _, err := s.filters()
-	if own == nil {
-		return nil, err
+	filters, err := s.filters()
+	ids := make([]ebpf.ProgramID, len(filters))
+	for i, f := range filters {
+		if program, ok := f.(*netlink.BpfFilter); ok && s.isOwn(f) {
+			ids[i] = ebpf.ProgramID(program.Id)
+		}
 	}
-	return []ebpf.ProgramID{ebpf.ProgramID(own.Id)}, nil
+	return ids, err
 }
 
 func (s clsact) Replace(old, next *ebpf.Program) error {
-	own, others, err := s.filters()
+	filters, err := s.filters()
+	own := slices.IndexFunc(filters, s.isOwn)
 	switch {
 	case err != nil:
 		return err
@@ -67,13 +72,13 @@ func (s clsact) Replace(old, next *ebpf.Program) error {
 		if err := s.addQdisc(); err != nil {
 			return err
 		}
-		return s.change(unix.RTM_NEWTFILTER, unix.NLM_F_CREATE|unix.NLM_F_EXCL, earliestPriority(others), next)
-	case own == nil:
+		return s.change(unix.RTM_NEWTFILTER, unix.NLM_F_CREATE|unix.NLM_F_EXCL, earliestPriority(filters), next)
+	case own < 0:
 		return refused(s.hook, TC, unix.ENOENT)
 	case next == nil:
-		return s.change(unix.RTM_DELTFILTER, 0, own.Priority, nil)
+		return s.change(unix.RTM_DELTFILTER, 0, filters[own].Attrs().Priority, nil)
 	}
-	return s.change(unix.RTM_NEWTFILTER, unix.NLM_F_REPLACE, own.Priority, next)
+	return s.change(unix.RTM_NEWTFILTER, unix.NLM_F_REPLACE, filters[own].Attrs().Priority, next)
 }
 
 // earliestPriority runs ahead of the others where it can, since any filter can end

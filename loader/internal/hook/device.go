@@ -26,7 +26,6 @@ type Device struct {
 
 	bareIP   bool
 	linkType string
-	master   int
 	// xdpMode is empty unless the device has exactly one XDP program, run by the CPU.
 	xdpMode    Mode
 	xdpProgram ebpf.ProgramID
@@ -101,7 +100,7 @@ var bareIPTypes = []uint16{
 func newDevice(link netlink.Link, hardware uint16) *Device {
 	a := link.Attrs()
 	d := &Device{
-		Name: a.Name, Index: a.Index, MTU: a.MTU, Kind: link.Type(), linkType: a.EncapType, master: a.MasterIndex,
+		Name: a.Name, Index: a.Index, MTU: a.MTU, Kind: link.Type(), linkType: a.EncapType,
 		Ethernet: hardware == unix.ARPHRD_ETHER || hardware == unix.ARPHRD_LOOPBACK,
 		bareIP:   slices.Contains(bareIPTypes, hardware),
 	}
@@ -121,7 +120,18 @@ func (d *Device) Speed() uint64 {
 	return uint64(megabits) * 1_000_000
 }
 
-// StripsVLANTags tells that the device takes tags off before XDP sees them.
+// Ports names the devices that have this one as their master.
+func (d *Device) Ports() ([]string, error) {
+	found, err := getLinks(unix.NLM_F_DUMP, linkMessage(0), nl.NewRtAttr(unix.IFLA_MASTER, nl.Uint32Attr(uint32(d.Index))))
+	names := make([]string, len(found))
+	for i, port := range found {
+		names[i] = port.Name
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+// StripsVLANTags tells that the device takes 802.1Q tags off before XDP sees them.
 func (d *Device) StripsVLANTags() bool {
 	tool, err := ethtool.NewEthtool()
 	if err != nil {
@@ -130,5 +140,5 @@ func (d *Device) StripsVLANTags() bool {
 	defer tool.Close()
 	// A driver that cannot list its features has no offload to warn of.
 	features, _ := tool.Features(d.Name)
-	return features["rx-vlan-hw-parse"] || features["rx-vlan-stag-hw-parse"]
+	return features["rx-vlan-hw-parse"]
 }

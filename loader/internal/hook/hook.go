@@ -51,8 +51,8 @@ func (h *Hook) Target(mode Mode) Target {
 // Slot is a place for programs on a hook. No process need stay to keep one there.
 type Slot interface {
 	Mode() Mode
-	// Programs lists those that may be the caller's, in the order in which they
-	// run. Its error matches [os.ErrNotExist] if they changed meanwhile.
+	// Programs lists them in the order in which they run, with 0 for one that cannot
+	// be the caller's. Its error matches [os.ErrNotExist] if they changed meanwhile.
 	Programs() ([]ebpf.ProgramID, error)
 	// Replace swaps programs in one step; nil stands for none. Other tools'
 	// programs stay as they are. The kernel's refusal is a [*Refusal].
@@ -97,22 +97,24 @@ type Refusal struct {
 	hook  *Hook
 	mode  Mode
 	cause error
+	// Remedy is empty, or a clause to follow the reason.
+	Remedy string
 }
 
 func refused(h *Hook, mode Mode, cause error) error {
 	if cause == nil {
 		return nil
 	}
-	return &Refusal{h, mode, cause}
+	return &Refusal{hook: h, mode: mode, cause: cause}
 }
 
 func (r *Refusal) Error() string {
 	message := fmt.Sprintf("the kernel refused the change to %s in %s mode: %s", r.hook, r.mode, r.Reason())
 	// The kernel says "cannot attach" of a swap and of a detach as well.
 	if strings.Contains(r.Reason(), "upper device") {
-		message += "; first detach the XDP program of the bridge, bond or VLAN device above it"
+		return message + "; first detach the XDP program of the bridge, bond or VLAN device above it"
 	}
-	return message
+	return message + r.Remedy
 }
 
 func (r *Refusal) Unwrap() error { return r.cause }

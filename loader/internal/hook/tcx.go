@@ -41,10 +41,10 @@ func (s tcx) Programs() ([]ebpf.ProgramID, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the tc programs of %s: %w", s.hook, err)
 	}
-	var ids []ebpf.ProgramID
-	for _, program := range chain.Programs {
+	ids := make([]ebpf.ProgramID, len(chain.Programs))
+	for i, program := range chain.Programs {
 		if _, linked := program.LinkID(); !linked {
-			ids = append(ids, program.ID)
+			ids[i] = program.ID
 		}
 	}
 	return ids, nil

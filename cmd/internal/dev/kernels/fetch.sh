@@ -20,7 +20,10 @@ apt-get "${apt[@]}" update || true
 image=$(apt-cache "${apt[@]}" depends "$metapackage" | awk '$1 == "Depends:" && $2 ~ /^linux-image/ { print $2 }')
 apt-get "${apt[@]}" install --download-only --no-install-recommends --yes $programs
 (cd "$scratch" && apt-get "${apt[@]}" download "${image:?no kernel behind $metapackage}")
+(cd "$scratch" && apt-get "${apt[@]}" download containernetworking-plugins)
 
+dpkg-deb --fsys-tarfile "$scratch"/containernetworking-plugins_*.deb |
+	tar --extract --directory "$scratch/root" ./usr/lib/cni/{bridge,ptp,host-local,bandwidth}
 for package in "$scratch"/archives/*.deb; do
 	dpkg-deb --extract "$package" "$scratch/root"
 done

@@ -41,6 +41,7 @@ func (l layout) write() error {
 		l.writeManPages(command),
 		l.writeCompletions(command),
 		l.writeUnits(),
+		l.copy("lib/udev/rules.d", "cmd/internal/dev/packaging/99-policer.rules"),
 		l.copy("share/policer", "docs/policy.schema.json", "cmd/internal/metrics/dashboard.json", "cmd/internal/metrics/alerts.yaml"),
 		l.copy("share/doc/policer", "README.md", "LICENSE"),
 		l.copyManual())

@@ -22,6 +22,8 @@ contents:
     file_info: {mode: 0755}
   - src: build/root/usr/lib/systemd/system/*
     dst: /usr/lib/systemd/system/
+  - src: build/root/usr/lib/udev/rules.d/*
+    dst: /usr/lib/udev/rules.d/
   - src: build/root/usr/share/man/man8/*
     dst: /usr/share/man/man8/
   - src: build/root/usr/share/bash-completion/completions/policer
