@@ -2,8 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
-	"net"
 	"os"
 	"os/signal"
 	"slices"
@@ -13,10 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/metrics"
-	"github.com/xdp-policer/policer/loader"
 )
-
-const defaultListen = "127.0.0.1:9876"
 
 func newMetricsCommand() *cobra.Command {
 	var (
@@ -32,25 +27,17 @@ authentication, so it listens on loopback unless told otherwise.`,
 		Example: "  policer metrics --expect eth0",
 		Args:    operands(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if _, _, err := net.SplitHostPort(listen); err != nil {
-				return usagef("--listen %q is not an address and a port: write it as %s or [::1]:9876", listen, defaultListen)
-			}
-			// Missing privileges are better told now than at the first scrape.
-			if _, err := loader.Devices(); err != nil {
-				return err
-			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			listener, err := net.Listen("tcp", listen)
+			listener, err := listenForScrapes(cmd, listen)
 			if err != nil {
-				return fmt.Errorf("%w: choose another address with --listen", err)
+				return err
 			}
 			exporter.Failed = func(err error) { remark(cmd, "%v", err) }
-			remark(cmd, "serving http://%s/metrics", listener.Addr())
 			return metrics.Serve(ctx, listener, exporter.Handler())
 		},
 	}
-	cmd.Flags().StringVar(&listen, "listen", defaultListen, "`ADDRESS:PORT` to serve on")
+	addListenFlag(cmd, &listen)
 	cmd.Flags().StringSliceVar(&exporter.Expected, "expect", nil, "report policer_attached 0 while `DEV` has no policer; may be repeated")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("expect", completeDevices))
 	addRulesFlag(cmd, &exporter.Rules)

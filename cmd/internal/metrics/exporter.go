@@ -28,7 +28,11 @@ const (
 type Exporter struct {
 	// Expected hooks are reported even without a policer.
 	Expected []string
-	Rules    Rules
+	// Followed, if not nil, names one more at each scrape.
+	Followed func() string
+	// OnlyExpected leaves the other hooks out.
+	OnlyExpected bool
+	Rules        Rules
 	// Failed is told of each hook that cannot be read.
 	Failed func(error)
 	// Gauges, if not nil, adds the caller's own to each scrape.
@@ -62,6 +66,12 @@ func (e *Exporter) gather() ([]*hook, error) {
 	for _, name := range e.Expected {
 		device, direction := loader.SplitHook(name)
 		expected = append(expected, loader.Device{Name: device, Direction: direction}.Hook())
+	}
+	if e.Followed != nil {
+		expected = append(expected, e.Followed())
+	}
+	if e.OnlyExpected {
+		policed = slices.DeleteFunc(policed, func(name string) bool { return !slices.Contains(expected, name) })
 	}
 	var hooks []*hook
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(policed, expected)))) {
