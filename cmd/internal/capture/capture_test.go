@@ -15,6 +15,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 	"github.com/gopacket/gopacket/pcapgo"
+
+	"github.com/xdp-policer/policer/policy"
 )
 
 const (
@@ -78,18 +80,21 @@ func everyFormat(t testing.TB, link layers.LinkType, records ...recorded) map[st
 	return map[string][]byte{"pcap": old, "pcapng": ng, "pcap.gz": zipped(t, old), "pcapng.gz": zipped(t, ng)}
 }
 
-func readAll(file []byte) (packets []recorded, remarks string, err error) {
+func readAll(file []byte) ([]recorded, string, error) { return readWith(Options{}, file) }
+
+func readWith(o Options, file []byte, rules ...policy.Rule) (packets []recorded, remarks string, err error) {
 	r, err := NewReader("file", bytes.NewReader(file))
 	if err != nil {
 		return nil, "", err
 	}
+	r.Options = o
 	for p, err := range r.Packets() {
 		if err != nil {
 			return packets, "", err
 		}
 		packets = append(packets, recorded{time.Duration(p.Now), string(p.Frame), p.Length - len(p.Frame)})
 	}
-	return packets, strings.Join(r.Remarks(), "\n"), nil
+	return packets, strings.Join(r.Remarks(rules...), "\n"), nil
 }
 
 func TestEveryLinkTypeBecomesEthernet(t *testing.T) {
@@ -214,6 +219,8 @@ func FuzzReader(f *testing.F) {
 			f.Add(file)
 		}
 	}
+	f.Add(pcap(f, layers.LinkTypeEthernet,
+		recorded{1, tcpFrame(f, false, layers.TCP{SYN: true}, 60, nil), 0}, recorded{1, tcpFrame(f, false, layers.TCP{}, 0, make([]byte, 99)), 0}))
 	f.Fuzz(func(t *testing.T, file []byte) {
 		packets, _, _ := readAll(file)
 		for i, p := range packets {

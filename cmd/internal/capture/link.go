@@ -18,15 +18,16 @@ const (
 	cookedOutgoing = 4
 )
 
-// setFrame gives the packet an Ethernet header in place of whatever the record has.
-func (p *Packet) setFrame(rec *record) error {
+// setFrame gives the packet an Ethernet header in place of whatever the record has,
+// or reports false for a link type that it does not know.
+func (p *Packet) setFrame(rec *record) bool {
 	var header [14]byte
 	source, etherType := header[6:12], header[12:]
 	data, replaced := rec.data, 0
 	switch rec.link {
 	case layers.LinkTypeEthernet:
 		p.Frame, p.Length = append(p.Frame[:0], data...), rec.Length
-		return nil
+		return true
 	case layers.LinkTypeRaw, linkTypeRawLinux, linkTypeRawOpenBSD, layers.LinkTypeIPv4, layers.LinkTypeIPv6:
 		binary.BigEndian.PutUint16(etherType, uint16(rawType(rec)))
 	case layers.LinkTypeLinuxSLL:
@@ -38,17 +39,18 @@ func (p *Packet) setFrame(rec *record) error {
 	case layers.LinkTypeLinuxSLL2:
 		if replaced = cookedV2Header; len(data) >= replaced {
 			rec.outgoing = data[10] == cookedOutgoing
+			rec.from = origin{number: int(binary.BigEndian.Uint32(data[4:]))}
 			copy(source, data[12:12+min(data[11], 6)])
 			copy(etherType, data)
 		}
 	default:
-		return unsupportedError(fmt.Sprintf("its link type is %s, not Ethernet, raw IP or Linux cooked; capture on an Ethernet device, or with `tcpdump -i any`", linkName(rec.link)))
+		return false
 	}
 	p.Frame, p.Length = p.Frame[:0], max(0, rec.Length-replaced+len(header))
 	if len(data) >= replaced { // else it stays empty, and so malformed
 		p.Frame = append(append(p.Frame, header[:]...), data[replaced:]...)
 	}
-	return nil
+	return true
 }
 
 func rawType(rec *record) layers.EthernetType {
@@ -64,4 +66,25 @@ func linkName(link layers.LinkType) string {
 		return fmt.Sprintf("%d (%s)", uint16(link), link)
 	}
 	return fmt.Sprint(uint16(link))
+}
+
+func unsupportedLink(link layers.LinkType) error {
+	return unsupportedError(fmt.Sprintf("its link type is %s, not Ethernet, raw IP or Linux cooked; capture on an Ethernet device, or with `tcpdump -i any`", linkName(link)))
+}
+
+// linkKeys are the policy keys that need an Ethernet header, those that are lost soonest first.
+var linkKeys = []string{"dst-mac", "vlan", "src-mac"}
+
+// lackingKeys are those that a link type cannot answer. libpcap puts a stripped
+// tag back into a cooked v1 header, but not into v2.
+func lackingKeys(link layers.LinkType) []string {
+	switch link {
+	case layers.LinkTypeEthernet:
+		return nil
+	case layers.LinkTypeLinuxSLL:
+		return linkKeys[:1]
+	case layers.LinkTypeLinuxSLL2:
+		return linkKeys[:2]
+	}
+	return linkKeys
 }

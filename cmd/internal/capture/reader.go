@@ -48,13 +48,24 @@ var FiveTuple = policy.FlowKey{Src: wholeAddress, Dst: wholeAddress, SrcPort: tr
 
 var wholeAddress = policy.AddressKey{Used: true, Bits4: 32, Bits6: 128}
 
+// Options say what a capture cannot.
+type Options struct {
+	// Interface, unless empty, is the name or number of the only one whose packets count.
+	Interface string
+	// MTU, unless 0, is that of the link.
+	MTU int
+}
+
 // Reader reads one capture.
 type Reader struct {
+	Options
 	name   string
 	budget *budgetReader
 	// read returns the next record, whose data is valid until the call after.
 	read         func() (record, error)
 	microseconds bool
+	mixesLinks   bool
+	splitter     *splitter
 	packet       Packet
 	notes        notes
 }
@@ -64,11 +75,12 @@ type record struct {
 	data     []byte
 	link     layers.LinkType
 	outgoing bool
+	from     origin
 }
 
 // NewReader reads the header of a capture, which may be gzipped. Errors begin with name.
 func NewReader(name string, input io.Reader) (*Reader, error) {
-	r := &Reader{name: name}
+	r := &Reader{name: name, splitter: newSplitter()}
 	if err := r.readHeader(input); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
@@ -90,7 +102,7 @@ func (r *Reader) readHeader(input io.Reader) error {
 	}
 	r.budget = &budgetReader{stream: stream, left: longestGap}
 	switch magic {
-	case "\x0a\x0d\x0d\x0a":
+	case sectionMagic:
 		return r.explain(r.budget.cause(r.startPcapng()))
 	case "\xa1\xb2\xc3\xd4", "\xd4\xc3\xb2\xa1", "\xa1\xb2\x3c\x4d", "\x4d\x3c\xb2\xa1":
 		return r.explain(r.startPcap())
@@ -124,61 +136,92 @@ func (r *Reader) startPcap() error {
 	return nil
 }
 
-func (r *Reader) startPcapng() error {
-	ng, err := pcapgo.NewNgReader(r.budget, pcapgo.NgReaderOptions{WantMixedLinkType: true})
-	if err != nil {
-		return err
-	}
-	r.read = func() (record, error) {
-		data, info, options, err := ng.ZeroCopyReadPacketDataWithOptions()
-		if err != nil {
-			return record{}, err
-		}
-		device, err := ng.Interface(info.InterfaceIndex)
-		if err == nil && device.TimestampResolution.Binary() {
-			info.Timestamp, err = mendBinaryTime(info.Timestamp, device.TimestampResolution.Exponent())
-		}
-		outgoing := options.Flags != nil && options.Flags.Direction == pcapgo.NgEpbFlagDirectionOutbound
-		return record{CaptureInfo: info, data: data, link: device.LinkType, outgoing: outgoing}, err
-	}
-	return nil
-}
-
-// mendBinaryTime undoes pcapgo's rounding of a tick of 2^-exponent s down to whole nanoseconds.
-func mendBinaryTime(t time.Time, exponent uint8) (time.Time, error) {
-	roundedTick := int64(time.Second) >> exponent
-	if roundedTick == 0 {
-		return t, unsupportedError(fmt.Sprintf("its clock ticks every 2^-%d s; convert the file with `editcap -F nsecpcap`", exponent))
-	}
-	ticks := int64(t.Nanosecond()) / roundedTick
-	return time.Unix(t.Unix(), ticks*int64(time.Second)>>exponent), nil
-}
-
-// Packets yields each packet, valid until the next, and stops after an error.
+// Packets yields each packet, valid until the next, and stops after an error. The
+// segments of a merged frame share its number.
 func (r *Reader) Packets() iter.Seq2[*Packet, error] {
 	return func(yield func(*Packet, error) bool) {
 		for {
-			switch err := r.next(); {
+			switch use, err := r.next(); {
 			case errors.Is(err, io.EOF):
+				if err := r.checkAnyUsed(); err != nil {
+					yield(nil, fmt.Errorf("%s: %w", r.name, err))
+				}
 				return
 			case err != nil:
 				yield(nil, fmt.Errorf("%s: %w", r.name, r.explain(err)))
 				return
-			case !yield(&r.packet, nil):
+			case use && !r.yieldSegments(yield):
 				return
 			}
 		}
 	}
 }
 
-func (r *Reader) next() error {
+func (r *Reader) yieldSegments(yield func(*Packet, error) bool) bool {
+	p, notes := &r.packet, &r.notes
+	cut := r.splitter.measure(p, r.MTU)
+	segments := cut.segments(p)
+	if segments == 1 {
+		if cut.size == 0 && p.Length > cmp.Or(r.MTU, ordinaryMTU)+roomForTags {
+			notes.long, notes.longest = notes.long+1, max(notes.longest, p.Length)
+		}
+		return yield(p, nil)
+	}
+	notes.merged, notes.segments = notes.merged+1, notes.segments+segments
+	for n := range segments {
+		if !yield(r.splitter.nth(p, cut, n), nil) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *Reader) checkAnyUsed() error {
+	switch n := &r.notes; {
+	case n.used > 0:
+	case n.skipped > 0:
+		return unsupportedLink(n.skippedLink)
+	case len(n.origins.seen) > 0:
+		return fmt.Errorf("no packet is from the interface %q: it has %s", r.Interface, &n.origins)
+	}
+	return nil
+}
+
+// next reads a packet, and reports whether it is one to use.
+func (r *Reader) next() (use bool, err error) {
 	p := &r.packet
 	p.Number++
 	r.budget.left = longestGap
 	rec, err := r.read()
+	if err != nil {
+		return false, r.budget.cause(err)
+	}
+	if err := rec.check(); err != nil {
+		return false, err
+	}
+	supported := p.setFrame(&rec)
+	if supported {
+		r.notes.origins.add(rec.from)
+	}
 	switch {
-	case err != nil:
-		return r.budget.cause(err)
+	case !supported && !r.mixesLinks:
+		return false, unsupportedLink(rec.link)
+	case r.Interface != "" && !rec.from.is(r.Interface):
+		return false, nil
+	case !supported:
+		if r.notes.skipped++; r.notes.skipped == 1 {
+			r.notes.skippedLink = rec.link
+		}
+		return false, nil
+	}
+	p.Time = rec.Timestamp
+	p.Now = max(p.Now, uint64(p.Time.UnixNano()))
+	r.notes.add(p, &rec)
+	return true, nil
+}
+
+func (rec *record) check() error {
+	switch {
 	case rec.Length < len(rec.data) || rec.Length > longestPacket:
 		return fmt.Errorf("it claims a length of %d bytes, with %d captured", rec.Length, len(rec.data))
 	case rec.Timestamp.IsZero():
@@ -186,12 +229,6 @@ func (r *Reader) next() error {
 	case rec.Timestamp.Unix() < 0 || rec.Timestamp.Unix() > math.MaxUint32:
 		return errors.New("its time is not between 1970 and 2106")
 	}
-	if err := p.setFrame(&rec); err != nil {
-		return err
-	}
-	p.Time = rec.Timestamp
-	p.Now = max(p.Now, uint64(p.Time.UnixNano()))
-	r.notes.add(p, &rec)
 	return nil
 }
 

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/xdp-policer/policer/cmd/internal/capture"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -59,12 +58,4 @@ func readPolicy(cmd *cobra.Command, path string) (*policy.Policy, error) {
 	}
 	defer file.Close()
 	return policy.Parse(path, file)
-}
-
-// openCapture shows progress on a terminal, unless other lines are going there.
-func openCapture(cmd *cobra.Command, path string, terminalIsBusy bool) (*capture.File, error) {
-	if isTerminal(cmd.ErrOrStderr()) && !terminalIsBusy {
-		return capture.Open(path, cmd.ErrOrStderr())
-	}
-	return capture.Open(path, nil)
 }

@@ -26,6 +26,7 @@ type replayOptions struct {
 	engine, write string
 	trace, asJSON bool
 	linkSpeed     uint64
+	capture       capture.Options
 }
 
 func newReplayCommand() *cobra.Command {
@@ -71,6 +72,7 @@ model engine is plain Go, and gives the same verdicts while no flow table overfl
 		return err
 	})
 	completeFlag(cmd, "link-speed")
+	addCaptureFlags(cmd, &o.capture)
 	return cmd
 }
 
@@ -107,7 +109,7 @@ func (o *replayOptions) replay(cmd *cobra.Command, p *policy.Policy, out io.Writ
 		return nil, nil, err
 	}
 	defer r.Engine.Close()
-	packets, err := openCapture(cmd, capturePath, o.trace && isTerminal(cmd.OutOrStdout()))
+	packets, err := openCapture(cmd, capturePath, o.capture, o.trace && isTerminal(cmd.OutOrStdout()))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -128,7 +130,7 @@ func (o *replayOptions) replay(cmd *cobra.Command, p *policy.Policy, out io.Writ
 	if err != nil {
 		return nil, nil, err
 	}
-	return result, append(packets.Remarks(), result.Remarks()...), nil
+	return result, append(packets.Remarks(slices.Concat(p.Rules, p.Groups)...), result.Remarks()...), nil
 }
 
 func (o *replayOptions) newEngine(cmd *cobra.Command, p *policy.Policy) (replay.Engine, error) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdp-policer/policer/cmd/internal/capture"
 	"github.com/xdp-policer/policer/cmd/internal/suggest"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -16,6 +17,7 @@ type suggestOptions struct {
 	rates           []string
 	plot            string
 	packets, asJSON bool
+	capture         capture.Options
 }
 
 func newSuggestCommand() *cobra.Command {
@@ -39,6 +41,7 @@ Give it a capture of good traffic only. CAPTURE may be "-". It needs no privileg
 	cmd.Flags().BoolVar(&o.packets, "packets", false, "pick a range of packet rates, not of bit rates")
 	cmd.Flags().BoolVar(&o.asJSON, "json", false, "print a JSON list of rates and bursts")
 	addOutputFlag(cmd, &o.plot, "plot", "also draw the curve in `OUT.svg`")
+	addCaptureFlags(cmd, &o.capture)
 	return cmd
 }
 
@@ -72,7 +75,7 @@ func (o *suggestOptions) measure(cmd *cobra.Command, path string) (curve *sugges
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	packets, err := openCapture(cmd, path, false)
+	packets, err := openCapture(cmd, path, o.capture, false)
 	if err != nil {
 		return nil, nil, nil, err
 	}
@@ -85,7 +88,7 @@ func (o *suggestOptions) measure(cmd *cobra.Command, path string) (curve *sugges
 	default:
 		curve, err = suggest.Survey(packets.Reader, &rule, policy.Bytes)
 	}
-	return curve, packets.Info, packets.Remarks(), err
+	return curve, packets.Info, packets.Remarks(rule), err
 }
 
 func (o *suggestOptions) parseRates() (rates []suggest.Rate, err error) {
