@@ -1,5 +1,7 @@
 package policy
 
+import "time"
+
 // Outcome is a meter's judgement of a packet: the RFCs' green, yellow or red.
 type Outcome uint8
 
@@ -22,6 +24,8 @@ type Verdict struct {
 	Outcome   Outcome
 	Malformed bool
 	Dropped   bool
+	// Delay is how long a shaper makes the packet wait.
+	Delay time.Duration
 }
 
 // Counter counts frames and their lengths, without any overhead.
@@ -41,6 +45,9 @@ type RuleCounters struct {
 	Marked    Counter `json:"marked"`
 	Overflow  Counter `json:"overflow"`
 	Contended Counter `json:"contended"`
+	Delayed   Counter `json:"delayed"`
+	// WaitedMicroseconds adds up the waits of the delayed packets, each rounded up.
+	WaitedMicroseconds uint64 `json:"waited_microseconds"`
 }
 
 // Counters are the totals of a policy, with rules and groups in its order.
