@@ -10,11 +10,16 @@ import (
 // small that a nanosecond brings a whole number of them, so nothing is rounded.
 type size struct {
 	partsPerToken, partsPerNanosecond, depth *big.Int
+	// credit is how far guaranteed traffic can run the bucket into debt.
+	credit *big.Int
+	// holdsPackets tells that a debt stands for packets that wait.
+	holdsPackets bool
 }
 
 func newSize(rate policy.Rate, burst policy.Burst) *size {
 	s := &size{partsPerToken: integer(rate.Den), partsPerNanosecond: integer(rate.Num)}
 	s.depth = s.parts(burst.At(rate))
+	s.credit = s.depth
 	return s
 }
 
@@ -63,7 +68,7 @@ func (b *bucket) holds(c cost) bool {
 }
 
 // take charges in full what the bucket holds. Anything else is guaranteed traffic,
-// which runs a group into debt by one depth at most.
+// which runs a group into debt by its credit at most.
 func (b *bucket) take(c cost) {
 	if b.holds(c) {
 		b.level.Sub(&b.level, b.parts(c.tokens))
@@ -73,11 +78,11 @@ func (b *bucket) take(c cost) {
 	}
 }
 
-func (b *bucket) isOverdrawn() bool { return b.level.Sign() < 0 && b.level.CmpAbs(b.depth) > 0 }
+func (b *bucket) isOverdrawn() bool { return b.level.Sign() < 0 && b.level.CmpAbs(b.credit) > 0 }
 
 func (b *bucket) limitDebt() {
 	if b.isOverdrawn() {
-		b.level.Neg(b.depth)
+		b.level.Neg(b.credit)
 	}
 }
 

@@ -42,6 +42,10 @@ func (l *level) inherit(old *level, now uint64) {
 		cmp.Or(l.Rate.Unit, l.Guarantee.Unit) != cmp.Or(old.Rate.Unit, old.Guarantee.Unit) {
 		return
 	}
+	l.account = old.account
+	if l.queues != nil && old.queues != nil {
+		l.queues = old.queues
+	}
 	for _, flow := range append(old.limit.liveFlows(now), old.guarantee.liveFlows(now)...) {
 		l.limit.inherit(old.limit, flow, now)
 		l.guarantee.inherit(old.guarantee, flow, now)
@@ -70,6 +74,10 @@ func (s *size) converted(parts *big.Int, from *size) *big.Int {
 
 // keep takes over the tokens, or the debt, of another bucket, within one depth.
 func (b *bucket) keep(old *bucket) {
+	if b.holdsPackets && old.level.Sign() < 0 {
+		b.keepSchedule(old)
+		return
+	}
 	b.level.SetUint64(0)
 	b.pour(b.converted(&old.level, old.size))
 	b.limitDebt()

@@ -31,6 +31,10 @@ type level struct {
 	limit, guarantee *limit
 	parent           *level
 	counters         policy.RuleCounters
+	// longestWait is 0 unless the level delays packets, or is above a rule that does.
+	longestWait uint64
+	queues      *queues
+	shares
 }
 
 // New returns a policer with full buckets. The policy's lists of prefixes and
@@ -53,6 +57,7 @@ func New(p *policy.Policy) (*Policer, error) {
 			l.parent = groups[l.Parent]
 		}
 	}
+	m.prepareShapers()
 	return m, nil
 }
 
@@ -88,6 +93,11 @@ func (m *Policer) RunFrame(now uint64, f Frame) policy.Verdict {
 	}
 	for i := range m.rules {
 		if rule := &m.rules[i]; p.meets(&rule.Match) {
+			if rule.delays() {
+				v := m.shape(rule, &p)
+				v.Rule = i
+				return v
+			}
 			outcome, dropped := m.police(rule, &p)
 			return policy.Verdict{Rule: i, Outcome: outcome, Dropped: dropped}
 		}

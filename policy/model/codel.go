@@ -1,0 +1,151 @@
+package model
+
+import (
+	"maps"
+	"math/big"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// fate is what a queue does with a packet.
+type fate uint8
+
+const (
+	// waits is also the fate of a packet whose wait is zero.
+	waits fate = iota
+	goesAhead
+	// signalled waits too, with a mark that asks its sender to slow down.
+	signalled
+	refused
+)
+
+// A queue keeps time in ticks of about a microsecond.
+const (
+	tick        = 1024
+	millisecond = 1_000_000 / tick
+
+	// target and interval are those of RFC 8289.
+	target   = 5 * millisecond
+	interval = 100 * millisecond
+	// recently is how long a queue remembers how many signals it took to shorten it.
+	recently = 16 * interval
+	// leastTurnsPerSignal bounds the loss of senders that take no notice of it.
+	leastTurnsPerSignal = 40
+	mostSignals         = 1<<15 - 1
+
+	// Packets that go ahead get one part in aheadShare of the rate. Short ones may run
+	// further into that allowance, so that bulk connections cannot use it up.
+	aheadShare     = 8
+	longAllowance  = 25 * millisecond
+	shortAllowance = 50 * millisecond
+	shortPacket    = 400
+	longestTurn    = 250 * millisecond
+
+	// queueLingers is in nanoseconds after its last packet has left.
+	queueLingers = 200_000_000
+)
+
+// queues is what queue: codel knows of the packets that wait at a rule.
+type queues struct {
+	ofFlow map[Flow]*queue
+	// leavesAt has the last departure of each connection that has had to wait.
+	leavesAt map[Flow]uint64
+	sweepAt  int
+}
+
+// queue is the state of one bucket's queue. It is forgotten at until, in nanoseconds.
+type queue struct {
+	until                uint64
+	isLong               bool
+	signals              int64
+	signalAt, aheadUntil int64
+}
+
+func newQueues() *queues {
+	return &queues{ofFlow: map[Flow]*queue{}, leavesAt: map[Flow]uint64{}, sweepAt: leastSweep}
+}
+
+var (
+	wholeAddress = policy.AddressKey{Used: true, Bits4: 32, Bits6: 128}
+	connection   = policy.FlowKey{Src: wholeAddress, Dst: wholeAddress, SrcPort: true, DstPort: true, Proto: true}
+)
+
+// admit decides a packet's fate. A rule with queue: fifo has no queues.
+func (qs *queues) admit(now uint64, rule *level, p *packet, s schedule) fate {
+	if qs == nil {
+		if s.wait > rule.longestWait {
+			return refused
+		}
+		return waits
+	}
+	flow, own := p.flow(rule.Per), p.flow(connection)
+	if p.fragment {
+		own.SrcPort, own.DstPort = 0, 0
+	}
+	ticks, turn := int64(now/tick), int64(min(s.turn/tick+1, longestTurn))
+	q := qs.ofFlow[flow]
+	if q == nil || q.until <= now {
+		q = &queue{signalAt: ticks - recently, aheadUntil: ticks}
+	}
+	f := waits
+	switch {
+	case s.wait == 0:
+		q.isLong = false
+		return waits
+	case qs.leavesAt[own] <= now && s.wait <= rule.longestWait+rule.longestWait/4 && q.letsAhead(ticks, turn, p):
+		f = goesAhead
+	case s.wait > rule.longestWait:
+		return refused
+	case q.signalsAt(ticks, int64(s.wait/tick), turn):
+		if f = signalled; p.trafficClass()&ecnBits == 0 {
+			f = refused
+		}
+	}
+	if len(qs.ofFlow)+len(qs.leavesAt) >= qs.sweepAt {
+		qs.sweep(now)
+	}
+	q.until, qs.ofFlow[flow] = max(q.until, now+s.wait+queueLingers), q
+	if f == waits || f == signalled {
+		qs.leavesAt[own] = now + s.wait
+	}
+	return f
+}
+
+func (qs *queues) sweep(now uint64) {
+	maps.DeleteFunc(qs.ofFlow, func(_ Flow, q *queue) bool { return q.until <= now })
+	maps.DeleteFunc(qs.leavesAt, func(_ Flow, at uint64) bool { return at <= now })
+	qs.sweepAt = max(leastSweep, 2*(len(qs.ofFlow)+len(qs.leavesAt)))
+}
+
+// letsAhead takes the packet's turn out of the allowance, if that has room.
+func (q *queue) letsAhead(now, turn int64, p *packet) bool {
+	used := max(q.aheadUntil-now, 0)
+	isShort := p.wire.bytes <= shortPacket
+	if isShort && used > shortAllowance || !isShort && used+aheadShare*turn > longAllowance {
+		return false
+	}
+	q.aheadUntil = now + used + aheadShare*turn
+	return true
+}
+
+// signalsAt is CoDel's law. The wait is known as the packet arrives, so it runs then.
+func (q *queue) signalsAt(now, wait, turn int64) bool {
+	switch {
+	case wait < max(target, turn+turn/2):
+		q.isLong = false
+	case !q.isLong:
+		if q.signals /= 2; now-q.signalAt >= recently {
+			q.signals = 0
+		}
+		q.isLong, q.signalAt = true, now+interval
+	case now >= q.signalAt:
+		gap := 16 * interval / new(big.Int).Sqrt(big.NewInt(256*(q.signals+1))).Int64()
+		least := min(leastTurnsPerSignal*turn, interval)
+		if gap >= least && q.signals < mostSignals {
+			q.signals++
+		}
+		q.signalAt = now + max(gap, least)
+		return true
+	}
+	return false
+}
