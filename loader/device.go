@@ -57,6 +57,7 @@ type Device struct {
 	Ports string
 	// Preceded tells that another tool's tc program or filter runs before the policer.
 	Preceded bool
+	Shaping  Shaping
 }
 
 // Hook is the name that this package's functions take: "eth0", or "eth0:egress".
@@ -120,6 +121,7 @@ func (s *site) describe(r *record) Device {
 		ports, _ := h.Ports() // only for advice, and a change may already be in force
 		d.Ports = strings.Join(ports, " ")
 	}
+	d.Shaping = s.describeShaping(r.policy)
 	if r.trial != nil {
 		d.Unconfirmed, d.ConfirmIn = true, max(r.trial.left(), 0)
 	}

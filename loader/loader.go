@@ -66,6 +66,8 @@ type Change struct {
 	// Reloaded tells that the change needed a new program, not just a map update.
 	Reloaded bool
 	Device   Device
+	// InstalledFQ and RemovedFQ tell that fq took the place of the default qdisc, or gave it back.
+	InstalledFQ, RemovedFQ bool
 }
 
 // Attach gives a device a policer with an empty policy. A policer that is
@@ -98,9 +100,6 @@ func Detach(device string) error {
 		return err
 	}
 	defer w.close()
-	if w.current == nil {
-		return w.checkNoForeignXDP()
-	}
 	return w.detach()
 }
 
@@ -133,6 +132,9 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 	if err := after.policy.Validate(); err != nil {
 		return nil, err
 	}
+	if err := w.checkShaping(after.policy); err != nil {
+		return nil, err
+	}
 
 	change := &Change{Before: before.policy, After: after.policy, Attached: w.current == nil}
 	switch {
@@ -146,7 +148,7 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 	if err != nil {
 		return nil, err
 	}
-	change.Device = w.describe(&after)
+	change.Device, change.InstalledFQ, change.RemovedFQ = w.describe(&after), w.installedFQ, w.removedFQ
 	return change, nil
 }
 

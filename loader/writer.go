@@ -16,6 +16,8 @@ import (
 type writer struct {
 	*site
 	lock *os.File
+	// These tell what the latest change did to the device's qdisc.
+	installedFQ, removedFQ bool
 }
 
 func beginWriting(find hookFinder) (*writer, error) {
@@ -104,7 +106,15 @@ func (w *writer) chooseSlot(mode Mode) (hook.Slot, error) {
 	return w.hook.Slot(hook.Mode(mode))
 }
 
-func (w *writer) enforceIn(slot hook.Slot, r *record) (bool, error) {
+func (w *writer) enforceIn(slot hook.Slot, r *record) (reloaded bool, err error) {
+	err = w.underFQ(r.policy, func() (err error) {
+		reloaded, err = w.swapIn(slot, r)
+		return err
+	})
+	return reloaded, err
+}
+
+func (w *writer) swapIn(slot hook.Slot, r *record) (bool, error) {
 	next, err := prepare(w.current, r, w.hook.Target(slot.Mode()), platformFeatures(), kernelNow)
 	if err != nil {
 		return false, explain(err)
@@ -136,7 +146,12 @@ func (w *writer) install(slot hook.Slot, next *instance) error {
 	return slot.Replace(w.current.program, next.program)
 }
 
-func (w *writer) detach() error {
+func (w *writer) detach() error { return w.underFQ(&policy.Policy{}, w.removeProgram) }
+
+func (w *writer) removeProgram() error {
+	if w.current == nil {
+		return w.checkNoForeignXDP()
+	}
 	if err := w.slot.Replace(w.current.program, nil); err != nil {
 		return err
 	}

@@ -29,6 +29,7 @@ the room for flows beforehand.`,
 				return err
 			}
 			announcePlacement(cmd, change.Device)
+			announceQdisc(cmd, change)
 			state := "already attached"
 			if change.Attached {
 				state = "attached"

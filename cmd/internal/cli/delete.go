@@ -18,8 +18,11 @@ theirs. The policer stays attached, also after its last rule has gone.`,
 		Example:           "  policer delete eth0 dns",
 		Args:              operands("DEV", "NAME"),
 		ValidArgsFunction: completeDeviceThen(completeNames),
-		RunE: func(_ *cobra.Command, args []string) error {
-			_, err := loader.Update(args[0], loader.Options{}, func(p *policy.Policy) error { return remove(p, args[0], args[1]) })
+		RunE: func(cmd *cobra.Command, args []string) error {
+			change, err := loader.Update(args[0], loader.Options{}, func(p *policy.Policy) error { return remove(p, args[0], args[1]) })
+			if err == nil {
+				announceQdisc(cmd, change)
+			}
 			return err
 		},
 	}

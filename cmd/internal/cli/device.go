@@ -59,6 +59,7 @@ func announceAttach(cmd *cobra.Command, c *loader.Change) {
 		remark(cmd, "attached to %s in %s mode", c.Device.Hook(), c.Device.Mode)
 		announcePlacement(cmd, c.Device)
 	}
+	announceQdisc(cmd, c)
 }
 
 func announcePlacement(cmd *cobra.Command, d loader.Device) {

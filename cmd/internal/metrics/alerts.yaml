@@ -65,3 +65,11 @@ groups:
         annotations:
           summary: "{{ $labels.rule }}{{ $labels.group }} on {{ $labels.interface }}:{{ $labels.direction }} keeps dropping"
           description: More than 1% of its packets are dropped, so it is flooded or its rate is too low. `policer dump --top` tells which.
+
+      - alert: PolicerNotShaping
+        expr: policer_shaping == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.interface }} has lost the fq qdisc"
+          description: Packets that should wait leave at once. `policer status` names the qdisc, and the remedy.

@@ -100,7 +100,7 @@ func (o owner) families() []family {
 		}))
 		all = append(all, o.settings(m)...)
 	}
-	return slices.Concat(all, o.table())
+	return slices.Concat(all, o.table(), o.delays())
 }
 
 func (o owner) judged(m measure) family {
@@ -136,6 +136,23 @@ func (o owner) table() []family {
 		o.gauge("max_flows", "About how many flows the "+string(o)+" has room for.",
 			perFlow(func(l level) uint64 { return uint64(l.hook.tables[l.Name].MaxFlows) })),
 	}
+}
+
+func (o owner) delays() []family {
+	shaped := func(value func(*policy.RuleCounters) float64) func(*sink, level) {
+		return func(s *sink, l level) {
+			if l.Exceed.Do == policy.Delay || o == group && l.hook.Shaping.Wanted {
+				s.put(value(l.counters), l.label)
+			}
+		}
+	}
+	all := []family{o.counter("waited_seconds", "The waits of the delayed packets, added up.",
+		shaped(func(c *policy.RuleCounters) float64 { return float64(c.WaitedMicroseconds) / 1e6 }))}
+	for _, m := range measures {
+		all = append(all, o.counter("delayed_"+m.name, m.noun+" that the "+string(o)+" delayed.",
+			shaped(func(c *policy.RuleCounters) float64 { return m.of(c.Delayed) })))
+	}
+	return all
 }
 
 func (o owner) settings(m measure) []family {

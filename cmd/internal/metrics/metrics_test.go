@@ -190,7 +190,7 @@ func save(t *testing.T, text string) string {
 
 func TestFilesNameOnlyMetricsThatExist(t *testing.T) {
 	_, c := policed(t)
-	served := scrape(t, c)
+	served := scrape(t, c) + scrape(t, shaping(""))
 	for _, path := range []string{"dashboard.json", "alerts.yaml", "../../../docs/monitoring.md"} {
 		names := regexp.MustCompile(`\bpolicer_[a-z_]*[a-z]\b`).FindAllString(contents(t, path), -1)
 		if len(names) == 0 {

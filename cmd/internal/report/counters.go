@@ -42,7 +42,7 @@ func Ruleless(p *policy.Policy, c policy.Counters) []policy.RuleCounters {
 // and for the packets that met no rule.
 func WriteCounters(w io.Writer, p *policy.Policy, c policy.Counters) error {
 	heading := func(first string) []string {
-		return []string{first, "LIMIT", "PASSED", "BYTES", "MARKED", "DROPPED", "BYTES", "OVER LIMIT"}
+		return []string{first, "LIMIT", "PASSED", "BYTES", "MARKED", "DROPPED", "BYTES", "OVER LIMIT", "DELAYED", "MEAN WAIT"}
 	}
 	rows := [][]string{heading("RULE")}
 	for i := range c.Rules {
@@ -61,6 +61,11 @@ func WriteCounters(w io.Writer, p *policy.Policy, c policy.Counters) error {
 	if slices.ContainsFunc(c.Rules, func(r policy.RuleCounters) bool { return r.Marked.Packets > 0 }) {
 		align = "llrrrrrr"
 	}
+	if Delays(p) {
+		align += "rr"
+	} else {
+		align += "--"
+	}
 	return WriteTable(w, align, slices.Values(rows))
 }
 
@@ -76,5 +81,6 @@ func countersRow(r *policy.Rule, c *policy.RuleCounters) []string {
 	return []string{
 		r.Name, limit, Count(passed.Packets), Size(passed.Bytes),
 		Count(c.Marked.Packets), Count(c.Dropped.Packets), Size(c.Dropped.Bytes), over,
+		Count(c.Delayed.Packets), Wait(MeanWait(c, &policy.RuleCounters{})),
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/xdp-policer/policer/cmd/internal/placement"
 	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/cmd/internal/review"
 	"github.com/xdp-policer/policer/loader"
@@ -17,7 +18,7 @@ import (
 func (s *Status) Hints() []string {
 	var hints []string
 	mistakes := review.Warnings(s.Policy, review.Link{Name: s.Name, LargestFrame: s.LargestFrame, VLANOffload: s.VLANOffload})
-	for _, hint := range slices.Concat([]string{s.unconfirmed(), s.overflow(), s.genericMode()}, mistakes, []string{s.idleRules()}) {
+	for _, hint := range slices.Concat(placement.Unshaped(s.Device), []string{s.unconfirmed(), s.overflow(), s.genericMode()}, mistakes, []string{s.idleRules()}) {
 		if hint != "" {
 			hints = append(hints, report.Text(hint))
 		}

@@ -103,6 +103,7 @@ type statusJSON struct {
 	Fallback       string           `json:"fallback,omitempty"`
 	Memory         uint64           `json:"memory"`
 	ConfirmSeconds *int             `json:"confirm_seconds,omitempty"`
+	Shaping        *bool            `json:"shaping,omitempty"`
 	policy.Counters
 	Hints []string `json:"hints"`
 }
@@ -115,6 +116,9 @@ func WriteJSON(w io.Writer, all []*Status) error {
 		j.Rules, j.Groups, j.Hints = orEmpty(j.Rules), orEmpty(j.Groups), orEmpty(s.Hints())
 		if s.Unconfirmed {
 			j.ConfirmSeconds = new(s.confirmSeconds())
+		}
+		if s.Shaping.Wanted {
+			j.Shaping = new(s.Shaping.Lacks == "")
 		}
 		list = append(list, j)
 	}

@@ -38,6 +38,8 @@ type row struct {
 
 	totals                            policy.RuleCounters
 	passed, marked, dropped, overflow speed
+	// wait is the mean of the packets that were delayed in the last interval.
+	wait time.Duration
 	// history begins with the row's first packet.
 	history []moment
 }
@@ -61,6 +63,7 @@ func (r *row) advance(now policy.RuleCounters, seconds float64) {
 	r.marked = since(now.Marked, before.Marked)
 	r.dropped = since(now.Dropped, before.Dropped)
 	r.overflow = since(now.Overflow, before.Overflow)
+	r.wait = report.MeanWait(&now, &before)
 
 	if offered := since(report.Offered(&now), report.Offered(&before)); offered.packets > 0 || r.history != nil {
 		r.history = append(r.history[max(0, len(r.history)+1-longestHistory):],

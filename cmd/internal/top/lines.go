@@ -47,6 +47,9 @@ func (b *board) notices() (lines []string) {
 	if b.status != nil && b.status.Unconfirmed {
 		lines = append(lines, yellow.Styled("! this policy awaits confirmation"))
 	}
+	if b.status != nil && b.status.Shaping.Lacks != "" {
+		lines = append(lines, red.Styled("! not shaping: "+report.Text(b.status.Shaping.Lacks)))
+	}
 	return lines
 }
 
@@ -68,8 +71,12 @@ func (b *board) ruleLines(rows []*row, width int, history bool) []string {
 	if len(rows) == 0 {
 		return nil
 	}
-	const leastName, leastHistory = 6, 8
+	const leastName, leastHistory, waitWidth = 6, 8, 8
 	heading := figures("PASSED", "USE", "MARKED", "DROPPED", "TABLE")
+	waits := b.status != nil && b.status.Shaping.Wanted
+	if waits {
+		heading += right("WAIT", waitWidth)
+	}
 	names, limits := leastName, leastName
 	for _, r := range rows {
 		names, limits = max(names, len(r.name())), max(limits, len(report.Limit(r.rule)))
@@ -94,6 +101,9 @@ func (b *board) ruleLines(rows []*row, width int, history bool) []string {
 		unit := cmp.Or(b.unit, r.rule.Rate.Unit, policy.Packets)
 		line := left(r.name(), names) + " " + left(report.Limit(r.rule), limits) + figures(
 			rate(r.passed, unit, green), r.use(), rate(r.marked, unit, yellow), rate(r.dropped, unit, red), b.tableUse(r))
+		if waits {
+			line += right(report.Wait(r.wait), waitWidth)
+		}
 		if history {
 			line += " " + sparkline(r.history, unit, spare)
 		}

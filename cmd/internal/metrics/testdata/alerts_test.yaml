@@ -28,6 +28,8 @@ tests:
       - {series: 'policer_dropped_packets_total{rule="brief"}', values: 0x14 0+100x5}
       - {series: 'policer_group_packets_total{group="uplink",outcome="exceed"}', values: 0+100x20}
       - {series: 'policer_group_dropped_packets_total{group="uplink"}', values: 0+100x20}
+      - {series: 'policer_shaping{interface="good"}', values: 1x20}
+      - {series: 'policer_shaping{interface="bare"}', values: 1x5 0x14}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 4m
@@ -44,3 +46,4 @@ tests:
           - {labels: '{alertname="PolicerOverflow",interface="good",group="nets"}', value: 1}
           - {labels: '{alertname="PolicerDropping",rule="flooded"}', value: 1}
           - {labels: '{alertname="PolicerDropping",group="uplink"}', value: 1}
+          - {labels: '{alertname="PolicerNotShaping",interface="bare"}', value: 1}
