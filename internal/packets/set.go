@@ -136,3 +136,6 @@ func (s *Set) Meets(other *Set) bool {
 	}
 	return false
 }
+
+// Hold makes s the set of one span, as a question to ask of other sets. It has no Share.
+func (s *Set) Hold(run Span) { s.Edges = append(s.Edges[:0], run.First, run.Last.next()) }

@@ -1,17 +1,24 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
+	"math"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/review"
 	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
 )
 
 func newApplyCommand() *cobra.Command {
-	var options loader.Options
+	var (
+		options     loader.Options
+		mostRemoved = math.MaxInt
+	)
 	cmd := &cobra.Command{
 		Use:   "apply DEV FILE",
 		Short: "Replace a device's whole policy with a file's",
@@ -25,6 +32,9 @@ With --confirm, the previous policy comes back unless 'policer confirm DEV' is r
 in time, even if the connection to this machine has dropped.`,
 		Example: `  policer apply eth0 eth0.yaml --dry-run
   policer apply eth0 eth0.yaml
+
+  # From a script, whose export may come out short
+  policer apply eth0 subscribers.yaml --max-removed 50
 
   # Over SSH, where a mistake could lock you out
   policer apply eth0 eth0.yaml --confirm 60s
@@ -40,7 +50,11 @@ in time, even if the connection to this machine has dropped.`,
 				return err
 			}
 			room := roomChange(args[0], options.MaxFlows)
-			change, err := applyGuarded(args[0], p, options)
+			change, err := applyGuarded(args[0], options, func(inForce *policy.Policy) error {
+				err := review.CheckRemoved(inForce, p, mostRemoved)
+				*inForce = *p
+				return err
+			})
 			if err != nil {
 				return err
 			}
@@ -50,6 +64,13 @@ in time, even if the connection to this machine has dropped.`,
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "print what would change, and change nothing")
 	cmd.Flags().DurationVar(&options.ConfirmWithin, "confirm", 0, "put the previous policy back unless confirmed within `TIME`, such as 60s")
 	completeFlag(cmd, "confirm", "30s", "60s", "5m")
+	cmd.Flags().Func("max-removed", "refuse a file that would remove more than `N` rules, as one cut short does", func(text string) (err error) {
+		if mostRemoved, err = strconv.Atoi(text); err != nil || mostRemoved < 0 {
+			return errors.New("use a whole number of rules, from 0")
+		}
+		return nil
+	})
+	completeFlag(cmd, "max-removed")
 	addDeviceFlags(cmd, &options)
 	return cmd
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/cmd/internal/review"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
@@ -16,8 +17,9 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check FILE",
 		Short: "Check a policy file without applying it",
 		Long: `Check reads a policy file, or standard input for "-", and reports its first error
-with the line. It warns of rules that can never match and of other likely mistakes;
-warnings leave the exit status at 0. It needs no privileges.`,
+with the line. For a valid policy it prints the kernel memory that it will take, and
+warns where it cannot do what it seems to say. Warnings leave the exit status at 0.
+It needs no privileges.`,
 		Example: "  policer check /etc/policer/eth0.yaml",
 		Args:    operands("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -25,14 +27,16 @@ warnings leave the exit status at 0. It needs no privileges.`,
 			if err != nil {
 				return err
 			}
-			if _, err := loader.Memory(p, policy.DefaultMaxFlows); err != nil {
+			memory, err := loader.Memory(p, policy.DefaultMaxFlows)
+			if err != nil {
 				return fmt.Errorf("%s: %w", args[0], err)
 			}
 			warn(cmd, review.Warnings(p, review.Ethernet))
-			if note := review.FragmentNote(p); note != "" {
+			warn(cmd, review.MemoryWarnings(p, memory))
+			for _, note := range review.Notes(p) {
 				remark(cmd, "note: %s", note)
 			}
-			return printLines(cmd, "valid: "+sizeOf(p))
+			return printLines(cmd, "valid: "+sizeOf(p), "kernel memory: about "+report.Memory(memory))
 		},
 	}
 }

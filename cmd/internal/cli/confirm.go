@@ -47,9 +47,9 @@ const (
 )
 
 // applyGuarded has the watchdog running before a change that needs confirming is made.
-func applyGuarded(device string, p *policy.Policy, o loader.Options) (*loader.Change, error) {
+func applyGuarded(device string, o loader.Options, edit func(*policy.Policy) error) (*loader.Change, error) {
 	if o.ConfirmWithin == 0 || o.DryRun {
-		return loader.Apply(device, p, o)
+		return loader.Update(device, o, edit)
 	}
 	watched, err := loader.Lookup(device)
 	if err != nil {
@@ -61,7 +61,7 @@ func applyGuarded(device string, p *policy.Policy, o loader.Options) (*loader.Ch
 	}
 	defer leash.Close()
 	o.Index = watched.Index
-	return loader.Apply(device, p, o)
+	return loader.Update(device, o, edit)
 }
 
 // startWatchdog starts the process that reverts an unconfirmed policy. It looks

@@ -144,8 +144,11 @@ func TestEquivalentsAreValidRules(t *testing.T) {
 		cmd := newSetCommand()
 		must(t, cmd.ParseFlags(shellWords(row)))
 		r, err := ruleOf(cmd)
-		if err = cmp.Or(err, (&policy.Policy{Rules: []policy.Rule{r}}).Validate()); err != nil {
+		p := &policy.Policy{Rules: []policy.Rule{r}}
+		if err = cmp.Or(err, p.Validate()); err != nil {
 			t.Errorf("%s: %v", row, err)
+		} else if warnings := review.Warnings(p, review.Ethernet); warnings != nil {
+			t.Errorf("%s: %q", row, warnings)
 		}
 	}
 }

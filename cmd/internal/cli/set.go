@@ -15,10 +15,10 @@ import (
 
 // ruleEdit is what one set command asks for.
 type ruleEdit struct {
-	name, before string
-	group        bool
-	flags        ruleFlags
-	unset        []string
+	device, name, before   string
+	group, first, existing bool
+	flags                  ruleFlags
+	unset                  []string
 	// reordered records that the edit could change which rule a packet meets.
 	reordered bool
 	// catchAll records a new rule without a match beside other rules, as a mistyped name makes.
@@ -37,11 +37,15 @@ func newSetCommand() *cobra.Command {
 as understood. It attaches the policer first if need be.
 
 The first rule that matches decides. A new rule goes before the first rule that
-would hide it completely, or else last. A change of rate or burst reaches existing
-flows on their next packet. A LIST is one value or several with commas between.`,
+would hide it completely, or else last; set says so if earlier rules take some of
+its packets. A change of rate or burst reaches existing flows on their next packet.
+A LIST is one value or several with commas between.`,
 		Example: `  # Limit each source's DNS queries, then raise the limit
   policer set eth0 dns --proto udp --dport 53 --per src --rate 100pps
   policer set eth0 dns --rate 500pps --burst 1000
+
+  # Block one source, whatever the other rules pass
+  policer set eth0 block --src 198.51.100.7 --conform drop --first
 
   # Try a limit without dropping anything, then enforce it
   policer set eth0 syn --tcp-flags 'syn,!ack' --per src --rate 20pps --observe
@@ -53,11 +57,11 @@ flows on their next packet. A LIST is one value or several with commas between.`
 		Args:              operands("DEV", "NAME"),
 		ValidArgsFunction: completeDeviceThen(completeNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			edit.name = args[1]
+			edit.device, edit.name = args[0], args[1]
 			if err := edit.check(); err != nil {
 				return err
 			}
-			change, err := edit.enforce(args[0], options)
+			change, err := edit.enforce(options)
 			if err != nil {
 				return err
 			}
@@ -75,6 +79,8 @@ func (e *ruleEdit) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringSliceVar(&e.unset, "unset", nil, "return `KEY` to its default")
 	cmd.Flags().BoolVar(&e.group, "group", false, "make NAME a group: a bucket that rules share through --parent")
 	cmd.Flags().StringVar(&e.before, "before", "", "put the rule before the rule `OTHER`")
+	cmd.Flags().BoolVar(&e.first, "first", false, "put the rule before all others")
+	cmd.Flags().BoolVar(&e.existing, "existing", false, "fail if there is no rule or group NAME, instead of creating it")
 	completeFlag(cmd, "unset", e.flags.names()...)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("before", completeRules))
 }
@@ -83,6 +89,9 @@ func (e *ruleEdit) addFlags(cmd *cobra.Command) {
 func (e *ruleEdit) check() error {
 	if err := (&policy.Policy{Rules: []policy.Rule{{Name: e.name}}}).Validate(); err != nil {
 		return err
+	}
+	if e.first && e.before != "" {
+		return usagef("--first and --before contradict each other: keep one")
 	}
 	for _, f := range e.flags {
 		unset := slices.ContainsFunc(e.unset, func(key string) bool { return strings.EqualFold(strings.TrimSpace(key), f.key.Name) })
@@ -97,14 +106,16 @@ func (e *ruleEdit) check() error {
 }
 
 // enforce tries the quick way first, where the command may be no more than a change of limits.
-func (e *ruleEdit) enforce(device string, o loader.Options) (*loader.Change, error) {
-	if !e.reordered && !e.group && e.before == "" && o == (loader.Options{}) {
-		if change, err := loader.Retune(device, e.name, e.change); !errors.Is(err, errors.ErrUnsupported) {
+func (e *ruleEdit) enforce(o loader.Options) (*loader.Change, error) {
+	if !e.reordered && !e.group && !e.moves() && o == (loader.Options{}) {
+		if change, err := loader.Retune(e.device, e.name, e.change); !errors.Is(err, errors.ErrUnsupported) {
 			return change, err
 		}
 	}
-	return loader.Update(device, o, e.applyTo)
+	return loader.Update(e.device, o, e.applyTo)
 }
+
+func (e *ruleEdit) moves() bool { return e.first || e.before != "" }
 
 func (e *ruleEdit) change(r *policy.Rule) error {
 	for _, key := range e.unset {
@@ -118,12 +129,14 @@ func (e *ruleEdit) change(r *policy.Rule) error {
 func (e *ruleEdit) applyTo(p *policy.Policy) error {
 	group, rule := indexOfName(p.Groups, e.name), indexOfName(p.Rules, e.name)
 	switch {
+	case e.existing && group < 0 && rule < 0:
+		return unknownName(e.device, e.name)
 	case group < 0 && !e.group:
 		return e.applyToRule(p, rule)
 	case rule >= 0:
 		return usagef("%s is a rule, so it cannot become a group: delete it first, or choose another name", e.name)
-	case e.before != "":
-		return usagef("%s is a group, and groups have no order: leave out --before", e.name)
+	case e.moves():
+		return usagef("%s is a group, and groups have no order: leave out --before and --first", e.name)
 	case group < 0:
 		group, p.Groups = len(p.Groups), append(p.Groups, policy.Rule{Name: e.name})
 	}
@@ -132,7 +145,7 @@ func (e *ruleEdit) applyTo(p *policy.Policy) error {
 
 // applyToRule edits the rule at an index, or creates it for -1.
 func (e *ruleEdit) applyToRule(p *policy.Policy, at int) error {
-	if at >= 0 && (e.before == "" || e.before == e.name) {
+	if at >= 0 && (!e.moves() || e.before == e.name) {
 		return e.change(&p.Rules[at])
 	}
 	r := policy.Rule{Name: e.name}
@@ -144,7 +157,9 @@ func (e *ruleEdit) applyToRule(p *policy.Policy, at int) error {
 		return err
 	}
 	e.catchAll = at < 0 && len(p.Rules) > 0 && reflect.ValueOf(r.Match).IsZero()
-	if e.before != "" {
+	if e.first {
+		at = 0
+	} else if e.before != "" {
 		if at = indexOfName(p.Rules, e.before); at < 0 {
 			return usagef("--before: there is no rule %q: name one that 'policer show' lists", e.before)
 		}
@@ -159,10 +174,17 @@ func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link review.Link
 	var r *policy.Rule
 	if i := indexOfName(p.Rules, e.name); i < 0 {
 		r = &p.Groups[indexOfName(p.Groups, e.name)]
+		// A quick edit leaves out the rules below the group, which its new limits bear on.
+		if whole := policyOn([]string{e.device}); len(whole.Rules) > len(p.Rules) {
+			p = whole
+		}
 	} else if r = &p.Rules[i]; e.reordered {
 		warn(cmd, review.OrderWarnings(p.Rules, i))
 	}
-	warn(cmd, review.RuleWarnings(p, r, link))
+	warn(cmd, review.RuleWarnings(p, r.Name, link))
+	if r.Ban != 0 && e.flags.gives("ban") {
+		remark(cmd, "note: %s", review.BanNote([]policy.Rule{*r}))
+	}
 	if e.catchAll {
 		remark(cmd, "note: %s is a new rule with no match, so it takes every IP packet that the rules before it leave", e.name)
 	}
@@ -173,4 +195,8 @@ func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link review.Link
 	}
 	_, entry, _ := strings.Cut(text.String(), "\n  ")
 	return printLines(cmd, strings.TrimSpace(strings.ReplaceAll(entry, "\n  ", "\n")))
+}
+
+func (flags ruleFlags) gives(key string) bool {
+	return slices.ContainsFunc(flags, func(f *keyFlag) bool { return f.key.Name == key && f.values != nil })
 }

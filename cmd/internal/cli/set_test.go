@@ -40,8 +40,11 @@ func TestSetPlacesRules(t *testing.T) {
 		{"dns --before all", "arp udp web dns all nd"},
 		{"dns --before dns", "arp udp web dns all nd"},
 		{"dns --dport 853", "arp udp web dns all nd"},
-		{"total --group --rate 1gbit", "arp udp web dns all nd"},
-		{"total --rate 2gbit", "arp udp web dns all nd"},
+		{"all --first --existing", "all arp udp web dns nd"},
+		{"ban --src 192.0.2.1 --first", "ban all arp udp web dns nd"},
+		{"ban --before nd", "all arp udp web dns ban nd"},
+		{"total --group --rate 1gbit", "all arp udp web dns ban nd"},
+		{"total --rate 2gbit --existing", "all arp udp web dns ban nd"},
 	} {
 		err := afterSet(&p, step[0])
 		if got := strings.Join(namesOf(p.Rules), " "); err != nil || got != step[1] {
@@ -53,6 +56,7 @@ func TestSetPlacesRules(t *testing.T) {
 	}
 	for line, want := range map[string]string{
 		"dns --group": "cannot become a group", "total --before dns": "no order", "x --before total": "no rule",
+		"total --first": "no order", "dns --first --before all": "contradict", "dsn --existing": "no rule or group", "totl --group --existing": "no rule or group",
 	} {
 		if err := afterSet(&p, line); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("set %s: got %v, want %q", line, err, want)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -162,4 +164,32 @@ func moved(origin []int) (indexes []int) {
 	}
 	slices.Reverse(indexes)
 	return indexes
+}
+
+// firstFew describes the first items, and counts the rest.
+func firstFew[T any](items []T, most int, rest string, describe func(T) string) (lines []string) {
+	for _, item := range items[:min(len(items), most)] {
+		lines = append(lines, describe(item))
+	}
+	if len(items) > most {
+		lines = append(lines, fmt.Sprintf(rest, len(items)-most))
+	}
+	return lines
+}
+
+// CheckRemoved refuses a change that removes more than some number of rules.
+func CheckRemoved(before, after *policy.Policy, most int) error {
+	if len(before.Rules) <= most {
+		return nil
+	}
+	removed := pair(before.Rules, after.Rules).removed
+	if len(removed) <= most {
+		return nil
+	}
+	var names []string
+	for _, i := range removed[:min(len(removed), mostNames)] {
+		names = append(names, before.Rules[i].Name)
+	}
+	return fmt.Errorf("the file would remove %s (%s), and --max-removed allows %d: see that the file is whole, or allow more",
+		english.Plural(len(removed), "rule", ""), someOf(names, len(removed)), most)
 }

@@ -3,173 +3,107 @@
 package review
 
 import (
-	"fmt"
-	"slices"
-	"syscall"
+	"iter"
 
-	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
 
-// Link is what the warnings need to know about a device.
-type Link struct {
-	Name         string
-	LargestFrame int
-	VLANOffload  bool
-}
-
-// Ethernet stands in for the device where there is none.
-var Ethernet = Link{LargestFrame: 1514}
-
-const warningsOfAKind = 10
-
 // Warnings lists the likely mistakes in a whole policy.
 func Warnings(p *policy.Policy, link Link) []string {
-	found, searched := findHidden(p.Rules)
-	warnings := slices.Concat(hiddenRules(p.Rules, found), smallBursts(link, p.Groups, p.Rules), overbooked(p), strippedTags(link, p.Groups, p.Rules))
-	if searched < len(p.Rules) {
-		warnings = append(warnings, fmt.Sprintf("so many rules overlap that those from %s on were not checked for being hidden", p.Rules[searched].Name))
-	}
-	return warnings
+	v := newReviewer(p, link, "")
+	v.checkOrder()
+	v.checkTangle()
+	v.checkEachRule()
+	return v.lines()
 }
 
-// RuleWarnings lists the likely mistakes in the rule or group that was just set.
-func RuleWarnings(p *policy.Policy, r *policy.Rule, link Link) []string {
-	one := []policy.Rule{*r}
-	warnings := slices.Concat(smallBursts(link, one), strippedTags(link, one))
-	if r.Guarantee != (policy.Rate{}) || slices.ContainsFunc(p.Groups, func(g policy.Rule) bool { return g.Name == r.Name }) {
-		warnings = append(warnings, overbooked(p)...)
-	}
-	return warnings
+// RuleWarnings lists the likely mistakes that involve the rule or group that was
+// just set, apart from those of order.
+func RuleWarnings(p *policy.Policy, name string, link Link) []string {
+	v := newReviewer(p, link, name)
+	v.checkEachRule()
+	return v.lines()
 }
 
-// OrderWarnings says whether the rule at an index is hidden, and which rules it hides.
-func OrderWarnings(rules []policy.Rule, at int) []string {
-	var found []hiding
-	if hider := FirstHider(rules[:at], &rules[at].Match); hider >= 0 {
-		found = append(found, hiding{hider, at})
-	}
-	var maker packets.Maker
-	own := maker.Append(nil, &rules[at].Match)
-	for i := at + 1; i < len(rules); i++ {
-		if own.Covers(maker.Append(nil, &rules[i].Match)) {
-			found = append(found, hiding{at, i})
-		}
-	}
-	return hiddenRules(rules, found)
+// reviewer goes through one policy.
+type reviewer struct {
+	*policy.Policy
+	findings
+	link   Link
+	groups map[string]*group
 }
 
-// firstFew describes the first items, and counts the rest.
-func firstFew[T any](items []T, most int, rest string, describe func(T) string) (lines []string) {
-	for _, item := range items[:min(len(items), most)] {
-		lines = append(lines, describe(item))
-	}
-	if len(items) > most {
-		lines = append(lines, fmt.Sprintf(rest, len(items)-most))
-	}
-	return lines
+// group is a group of the policy, with what the rules below it send its way.
+type group struct {
+	*policy.Rule
+	parent *group
+	// hasRules records that some rule lies below it, and has what packets those rules select.
+	hasRules bool
+	has      contents
+	// dropsTCP is a rule below it whose TCP it would drop.
+	dropsTCP *policy.Rule
+	// guaranteed are the rules and groups directly below it that have or hold a guarantee.
+	guaranteed []*policy.Rule
 }
 
-func itself(line string) string { return line }
-
-func hiddenRules(rules []policy.Rule, found []hiding) []string {
-	return firstFew(found, warningsOfAKind, "%d more rules are hidden by earlier ones", func(h hiding) string {
-		return fmt.Sprintf("rule %[1]s never matches, because the earlier rule %[2]s hides it: move %[1]s before %[2]s, or remove it",
-			rules[h.hidden].Name, rules[h.hider].Name)
-	})
-}
-
-type depth struct {
-	key   string
-	rate  policy.Rate
-	burst policy.Burst
-}
-
-func depths(r *policy.Rule) [4]depth {
-	main, excess := depth{"burst", r.Rate, r.Burst}, depth{"excess-burst", r.ExcessRate, r.ExcessBurst}
-	if r.Window != 0 {
-		main = depth{"window", r.Rate, policy.Burst{Time: r.Window}}
-	}
-	if r.Meter() == policy.RFC2697 {
-		excess.rate = r.Rate
-	}
-	return [...]depth{main, excess, {"peak-burst", r.PeakRate, r.PeakBurst}, {"guarantee-burst", r.Guarantee, r.GuaranteeBurst}}
-}
-
-func smallBursts(link Link, lists ...[]policy.Rule) []string {
-	var lines []string
-	for _, rules := range lists {
-		for i := range rules {
-			cost := uint64(max(link.LargestFrame+int(rules[i].Overhead), 1))
-			for _, d := range depths(&rules[i]) {
-				inBytes := d.rate.Unit == policy.Bytes || d.rate.Unit == policy.LinkShare && d.burst.Tokens != 0
-				if inBytes && d.burst.At(d.rate) < cost {
-					lines = append(lines, fmt.Sprintf("%s: a %s of %d bytes is below the %d that the largest frame costs, so such frames never fit: raise it",
-						rules[i].Name, d.key, d.burst.At(d.rate), cost))
-				}
-			}
-		}
-	}
-	return firstFew(lines, warningsOfAKind, "%d more bursts are below the largest frame", itself)
-}
-
-func overbooked(p *policy.Policy) []string {
-	type account struct {
-		group string
-		unit  policy.Unit
-	}
-	speed := func(r policy.Rate) float64 { return float64(r.Num) / float64(r.Den) }
-	promised := map[account]float64{}
-	for _, rules := range [][]policy.Rule{p.Groups, p.Rules} {
-		for i := range rules {
-			if g := rules[i].Guarantee; g != (policy.Rate{}) {
-				promised[account{rules[i].Parent, g.Unit}] += speed(g)
-			}
-		}
-	}
-	const roundingError = 1e-9
-	var lines []string
+func newReviewer(p *policy.Policy, link Link, focus string) *reviewer {
+	v := &reviewer{Policy: p, link: link, findings: findings{focus: focus}, groups: make(map[string]*group, len(p.Groups))}
 	for i := range p.Groups {
-		g := &p.Groups[i]
-		if share := promised[account{g.Name, g.Rate.Unit}] / speed(g.Rate); share > 1+roundingError {
-			lines = append(lines, fmt.Sprintf("the guarantees under group %s add up to %.6g%% of its rate of %s, so together they can exceed it: lower them, or raise the rate",
-				g.Name, 100*share, g.Rate))
-		}
+		v.groups[p.Groups[i].Name] = &group{Rule: &p.Groups[i]}
 	}
-	return firstFew(lines, warningsOfAKind, "%d more groups guarantee more than their rate", itself)
+	for _, g := range v.groups {
+		g.parent = v.groups[g.Parent]
+	}
+	return v
 }
 
-func needsTag(r policy.Rule) bool {
-	return len(r.Match.VLAN) > 0 || r.Per.VLAN || (r.Conform.Do|r.Exceed.Do|r.Violate.Do)&policy.MarkPCP != 0
-}
-
-func strippedTags(link Link, lists ...[]policy.Rule) []string {
-	for _, rules := range lists {
-		if i := slices.IndexFunc(rules, needsTag); i >= 0 && link.VLANOffload {
-			return []string{fmt.Sprintf("%s needs the VLAN tag, which VLAN offload on %[2]s strips before XDP sees it: use --mode tc, or run ethtool -K %[2]s rxvlan off rx-vlan-stag-hw-parse off", rules[i].Name, link.Name)}
+// above yields the groups above a rule or group, the nearest first.
+func (v *reviewer) above(r *policy.Rule) iter.Seq[*group] {
+	return func(yield func(*group) bool) {
+		for g := v.groups[r.Parent]; g != nil && yield(g); {
+			g = g.parent
 		}
 	}
-	return nil
 }
 
-// FragmentNote is empty unless the policy limits UDP ports but not UDP's later fragments.
-func FragmentNote(p *policy.Policy) string {
-	var maker packets.Maker
-	udp := maker.Append(nil, &policy.Match{Proto: []policy.Range{{First: syscall.IPPROTO_UDP, Last: syscall.IPPROTO_UDP}}})
-	note := ""
-	for i := range p.Rules {
-		r := &p.Rules[i]
-		limits := r.Meter() != policy.Unmetered || r.Parent != "" || r.Conform.Do == policy.Drop
-		if !limits || !udp.Meets(maker.Append(nil, &r.Match)) || r.Match.Fragment == policy.NoFragments && !packets.ReadsPorts(&r.Match) {
-			continue
+func (v *reviewer) checkEachRule() {
+	for i := range v.Rules {
+		r := &v.Rules[i]
+		has := contentsOf(&r.Match)
+		for g := range v.above(r) {
+			g.hasRules, g.has = true, g.has|has
+			if g.dropsTCP == nil && dropsTCP(r, has, g.Rate.Unit) {
+				g.dropsTCP = r
+			}
 		}
-		if !packets.ReadsTransport(&r.Match) {
-			return ""
-		}
-		if note == "" && packets.ReadsPorts(&r.Match) {
-			note = "rule " + r.Name + " limits UDP ports, but no rule limits fragments, which have no ports and carry most of a DNS amplification: " +
-				"add one with match: {proto: udp, fragment: true}"
+		v.checkLevel(r, has)
+		v.checkUnmatchable(r)
+		v.checkActions(r, has)
+		if dropsTCP(r, has, r.Rate.Unit) {
+			v.checkDepthForTCP(r, r)
 		}
 	}
-	return note
+	for i := range v.Groups {
+		switch g := v.groups[v.Groups[i].Name]; {
+		case g.hasRules:
+			v.checkLevel(g.Rule, g.has)
+			if g.dropsTCP != nil {
+				v.checkDepthForTCP(g.Rule, g.dropsTCP)
+			}
+		case v.focus == "":
+			v.add(g.Rule, nil, "group %s limits nothing, because no rule lies below it: name it as a rule's parent, or remove it", g.Name)
+		default:
+			// A group is set before the rules that are to name it.
+			v.checkLevel(g.Rule, anything)
+		}
+	}
+	v.checkGuarantees()
+}
+
+// checkLevel has the checks that suit rules and groups alike.
+func (v *reviewer) checkLevel(r *policy.Rule, has contents) {
+	v.checkDepthForFrames(r)
+	v.checkReach(r)
+	v.checkKeys(r, has)
+	v.checkTags(r)
 }

@@ -33,7 +33,7 @@ func TestHints(t *testing.T) {
 	} {
 		s := &Status{
 			Device: loader.Device{Name: "eth0", Mode: loader.Native},
-			Policy: &policy.Policy{Rules: []policy.Rule{{Name: "dns"}}, Groups: []policy.Rule{{Name: "uplink"}}},
+			Policy: &policy.Policy{Rules: []policy.Rule{{Name: "dns", Parent: "uplink"}}, Groups: []policy.Rule{{Name: "uplink"}}},
 			Counters: policy.Counters{
 				Rules:  []policy.RuleCounters{{Name: "dns", Conform: some}},
 				Groups: []policy.RuleCounters{{Name: "uplink"}},

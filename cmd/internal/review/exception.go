@@ -1,0 +1,138 @@
+package review
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/xdp-policer/policer/internal/packets"
+	"github.com/xdp-policer/policer/policy"
+)
+
+// role is what a rule is for, as far as its place in the order goes.
+type role uint8
+
+const (
+	// limits covers all that meters, marks or observes.
+	limits role = iota
+	// limitsHosts is a rule that limits, and names a single address.
+	limitsHosts
+	drops
+	// exempts is a rule that does nothing but keep its packets from later ones.
+	exempts
+	roles
+)
+
+func roleOf(r *policy.Rule) role {
+	switch conform := r.Action(policy.Conform).Do; {
+	case conform == policy.Drop && !r.Observe:
+		return drops
+	case conform == policy.Pass && !r.Observe && r.Meter() == policy.Unmetered && r.Parent == "":
+		return exempts
+	case slices.ContainsFunc(r.Match.Src, netip.Prefix.IsSingleIP) || slices.ContainsFunc(r.Match.Dst, netip.Prefix.IsSingleIP):
+		return limitsHosts
+	}
+	return limits
+}
+
+// treatsAlike reports whether a packet fares the same under either role.
+func (a role) treatsAlike(b role) bool { return a == b && (a == drops || a == exempts) }
+
+// yieldsTo tells, for a role that makes an exception, the roles that it should come before.
+var yieldsTo = [roles][roles]bool{
+	drops:       {limits: true, limitsHosts: true, exempts: true},
+	exempts:     {limits: true, limitsHosts: true, drops: true},
+	limitsHosts: {limits: true, exempts: true},
+}
+
+// exceptions finds bans, allow-lists and rules for single hosts that stand behind a wider rule.
+type exceptions struct {
+	*orderSearch
+	// rivals are, for each role, the rules so far that it should come before.
+	rivals [roles][]int32
+	// mostScanned keeps the search linear. Past it, only rivals whose addresses
+	// or ports hold the exception's are found.
+	mostScanned [roles]int
+}
+
+func newExceptions(s *orderSearch) *exceptions {
+	const scanBudget, leastScanned = 2_000_000, 8
+	e := &exceptions{orderSearch: s}
+	var counts [roles]int
+	for _, r := range s.roles {
+		counts[r]++
+	}
+	for r, count := range counts {
+		e.mostScanned[r] = max(scanBudget/max(count, 1), leastScanned)
+	}
+	return e
+}
+
+// follow takes note of a rule that later ones stand behind.
+func (e *exceptions) follow(i int) {
+	for r := range roles {
+		if yieldsTo[r][e.roles[i]] {
+			e.rivals[r] = append(e.rivals[r], int32(i))
+		}
+	}
+}
+
+func (e *exceptions) check(i int) {
+	r, own := &e.Rules[i], e.roles[i]
+	rivals := e.rivals[own]
+	j := -1
+	for b := range e.regions[i] {
+		box := &e.regions[i][b]
+		takes := func(rule int32) bool { return yieldsTo[own][e.roles[rule]] && e.overrides(int(rule), i, box) }
+		j = e.earlier(j, rivals[:min(len(rivals), e.mostScanned[own])], takes)
+		if j < 0 && len(rivals) > e.mostScanned[own] {
+			j = e.first(box, takes)
+		}
+	}
+	if j >= 0 {
+		purpose := [roles]string{limitsHosts: "is for single addresses", drops: "drops", exempts: "exempts addresses"}[own]
+		e.add(r, &e.Rules[j], "rule %[1]s %[2]s, but the wider rule %[3]s comes earlier and takes some of its packets: move %[1]s before %[3]s, as 'policer set --first' does",
+			r.Name, purpose, e.Rules[j].Name)
+	}
+}
+
+// overrides reports whether an earlier rule takes packets that a box of a later one singles out.
+func (e *exceptions) overrides(earlier, later int, box *packets.Box) bool {
+	for b := range e.regions[earlier] {
+		if wide := &e.regions[earlier][b]; e.isWider(earlier, later, wide, box) && wide.Meets(box) {
+			return true
+		}
+	}
+	return false
+}
+
+// isWider tells a general rule from an exception that was put first on purpose.
+// Who sends a packet counts for more than where it goes, and that for more than the rest.
+func (e *exceptions) isWider(earlier, later int, a, b *packets.Box) bool {
+	wider := func(f packets.Field) bool {
+		return b.Sets[f] != nil && (a.Sets[f] == nil || a.Sets[f].Share > b.Sets[f].Share)
+	}
+	namesSrc, namesDst, isExempt := a.Sets[packets.Src] != nil, a.Sets[packets.Dst] != nil, e.roles[earlier] == exempts
+	switch {
+	case b.Sets[packets.Src] != nil:
+		return wider(packets.Src)
+	case e.roles[later] == exempts:
+		return wider(packets.Dst) && !namesSrc
+	case e.roles[later] == limitsHosts:
+		// Limits on services commonly stand before those on the hosts behind them.
+		return wider(packets.Dst) && (namesDst || isExempt && !namesSrc)
+	case isExempt && (namesSrc || namesDst && b.Sets[packets.Dst] == nil):
+		return false
+	}
+	found := !testsProtocol(&e.Rules[earlier].Match) && testsProtocol(&e.Rules[later].Match)
+	for f := packets.Kind + 1; f < packets.Fields; f++ {
+		if a.Sets[f] != nil && b.Sets[f] != nil && a.Sets[f].Share < b.Sets[f].Share {
+			return false
+		}
+		found = found || wider(f)
+	}
+	return found
+}
+
+func testsProtocol(m *policy.Match) bool {
+	return len(m.Proto) > 0 || m.Fragment == policy.OnlyFragments || packets.ReadsTransport(m)
+}
