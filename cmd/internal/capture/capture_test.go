@@ -187,7 +187,7 @@ func TestWriterKeepsTimesAndLengths(t *testing.T) {
 	r, err := NewReader("file", bytes.NewReader(original))
 	must(t, err)
 	var copied bytes.Buffer
-	w, err := NewWriter(&copied, r)
+	w, err := NewWriter(&copied, r, false)
 	must(t, err)
 	for p, err := range r.Packets() {
 		must(t, err)

@@ -14,10 +14,11 @@ const snapLength = 262144
 // Writer writes packets as an Ethernet pcap file.
 type Writer struct{ pcap *pcapgo.Writer }
 
-// NewWriter begins a file whose clock is fine enough for the packets of source.
-func NewWriter(w io.Writer, source *Reader) (*Writer, error) {
+// NewWriter begins a file whose clock is fine enough for the packets of source, and
+// counts nanoseconds if they are to be given other times.
+func NewWriter(w io.Writer, source *Reader, retimed bool) (*Writer, error) {
 	pcap := pcapgo.NewWriterNanos(w)
-	if source.microseconds {
+	if source.microseconds && !retimed {
 		pcap = pcapgo.NewWriter(w)
 	}
 	return &Writer{pcap}, pcap.WriteFileHeader(snapLength, layers.LinkTypeEthernet)

@@ -23,10 +23,10 @@ import (
 )
 
 type replayOptions struct {
-	engine, write string
-	trace, asJSON bool
-	linkSpeed     uint64
-	capture       capture.Options
+	engine, write, plot string
+	trace, asJSON       bool
+	linkSpeed           uint64
+	capture             capture.Options
 }
 
 func newReplayCommand() *cobra.Command {
@@ -35,7 +35,7 @@ func newReplayCommand() *cobra.Command {
 		Use:   "replay FILE CAPTURE",
 		Short: "Try a policy on a packet capture",
 		Long: `Replay runs a pcap or pcapng capture, gzipped or not, through the policy in FILE on
-the capture's own clock. It shows what each rule would pass, mark and drop, and which
+the capture's own clock. It shows what each rule would pass, mark, delay and drop, and which
 flows lose most. It touches no device. One of FILE and CAPTURE may be "-".
 
 The kernel engine is a private copy of the real XDP program, and needs root. The
@@ -46,6 +46,8 @@ model engine is plain Go, and gives the same verdicts while no flow table overfl
 			switch {
 			case o.trace && o.asJSON:
 				return usagef("--trace and --json both print to standard output: keep one")
+			case o.plot != "" && o.plot == o.write:
+				return usagef("--plot and --write name the same file: give each its own")
 			case args[0] == "-" && args[1] == "-":
 				return usagef("FILE and CAPTURE cannot both be standard input: name a file for one")
 			}
@@ -60,9 +62,10 @@ model engine is plain Go, and gives the same verdicts while no flow table overfl
 		return nil
 	})
 	completeFlag(cmd, "engine", engines...)
-	cmd.Flags().BoolVar(&o.trace, "trace", false, "print only a line for each packet: number, rule, outcome, and pass or drop")
+	cmd.Flags().BoolVar(&o.trace, "trace", false, "print only a line for each packet: number, rule, outcome, and pass, drop or delay")
 	cmd.Flags().BoolVar(&o.asJSON, "json", false, "print the counters as a JSON object")
-	addOutputFlag(cmd, &o.write, "write", "save the packets that pass, as marked, in `OUT.pcap`")
+	addOutputFlag(cmd, &o.write, "write", "save the packets that pass, as marked and at their departure times, in `OUT.pcap`")
+	addOutputFlag(cmd, &o.plot, "plot", "also draw the rates and the wait over time in `OUT.svg`")
 	cmd.Flags().Func("link-speed", "`RATE` of the link, for a policy with rates such as 20%", func(text string) error {
 		rate, err := policy.ParseRate(text)
 		if err == nil && rate.Unit != policy.Bytes {
@@ -115,17 +118,21 @@ func (o *replayOptions) replay(cmd *cobra.Command, p *policy.Policy, out io.Writ
 	}
 	defer packets.Close()
 
+	policyInfo, _ := os.Stat(policyPath) // nil for "-", and then the same as no file
+	inputs := []fs.FileInfo{packets.Info, policyInfo}
 	var result *replay.Result
 	if o.write == "" {
 		result, err = r.Run(packets.Reader)
 	} else {
-		policyInfo, _ := os.Stat(policyPath) // nil for "-", and then the same as no file
-		err = writeOutput(o.write, []fs.FileInfo{packets.Info, policyInfo}, func(w io.Writer) (err error) {
-			if r.Passed, err = capture.NewWriter(w, packets.Reader); err == nil {
+		err = writeOutput(o.write, inputs, func(w io.Writer) (err error) {
+			if r.Passed, err = capture.NewWriter(w, packets.Reader, report.Delays(p)); err == nil {
 				result, err = r.Run(packets.Reader)
 			}
 			return err
 		})
+	}
+	if err == nil && o.plot != "" {
+		err = writeOutput(o.plot, inputs, result.WriteSVG)
 	}
 	if err != nil {
 		return nil, nil, err

@@ -5,9 +5,11 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
 	"github.com/xdp-policer/policer/cmd/internal/heavy"
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 	"github.com/xdp-policer/policer/policy/model"
 )
@@ -21,8 +23,11 @@ type Replay struct {
 	Engine Engine
 	// Trace, if not nil, gets a line for each packet.
 	Trace io.Writer
-	// Passed, if not nil, gets each packet that passes, as marked.
+	// Passed, if not nil, gets each packet that passes, as marked, at the time when it leaves.
 	Passed *capture.Writer
+
+	// leaving is nil unless a shaper puts those packets in another order.
+	leaving *departures
 }
 
 // Result is what a policy made of a whole capture.
@@ -34,6 +39,7 @@ type Result struct {
 	// losers counts dropped packets.
 	losers           *heavy.Summary[loser]
 	snappedMalformed int
+	timeline         timeline
 }
 
 type loser struct {
@@ -44,11 +50,19 @@ type loser struct {
 // Run replays every packet of a capture.
 func (r *Replay) Run(packets *capture.Reader) (*Result, error) {
 	result := &Result{policy: r.Policy, losers: heavy.New[loser](trackedLosers)}
+	if r.Passed != nil && report.Delays(r.Policy) {
+		r.leaving = &departures{out: r.Passed}
+	}
 	for p, err := range packets.Packets() {
 		if err == nil {
 			err = r.step(p, result)
 		}
 		if err != nil {
+			return nil, err
+		}
+	}
+	if r.leaving != nil {
+		if err := r.leaving.flush(); err != nil {
 			return nil, err
 		}
 	}
@@ -68,10 +82,13 @@ func (r *Replay) step(p *capture.Packet, result *Result) error {
 			return err
 		}
 	}
-	if r.Passed != nil && !verdict.Dropped {
-		return r.Passed.Write(p)
+	switch {
+	case r.Passed == nil || verdict.Dropped:
+		return nil
+	case r.leaving != nil:
+		return r.leaving.add(p, verdict.Delay)
 	}
-	return nil
+	return r.Passed.Write(p)
 }
 
 func (r *Replay) trace(p *capture.Packet, v policy.Verdict) error {
@@ -81,6 +98,8 @@ func (r *Replay) trace(p *capture.Packet, v policy.Verdict) error {
 	}
 	if v.Dropped {
 		fate = "drop"
+	} else if v.Delay > 0 {
+		fate = fmt.Sprint("delay ", v.Delay.Nanoseconds())
 	}
 	_, err := fmt.Fprintln(r.Trace, p.Number, rule, v.Outcome, fate)
 	return err
@@ -92,6 +111,7 @@ func (r *Result) add(p *capture.Packet, v policy.Verdict) {
 	}
 	r.last = p.Now
 	count(&r.offered, p)
+	r.timeline.add(time.Duration(p.Now-r.first), p.Length, v)
 	if v.Malformed && len(p.Frame) < p.Length {
 		r.snappedMalformed++
 	}
