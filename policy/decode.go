@@ -28,11 +28,16 @@ func decode(root *yaml.Node) (*Policy, *Error) {
 		case "rules":
 			rules = value
 			p.Rules, err = d.rules(name, value)
+		case "lists":
+			err = d.lists(&p, value)
 		case "malformed":
 			p.PassMalformed, err = d.passesMalformed(value)
 		case "$schema": // where editors look in a JSON file
 		default:
-			err = misplacedKey(name, []string{"rules", "groups", "malformed"})
+			// A key that starts with "x-" is a place for anchors, as in Compose files.
+			if !strings.HasPrefix(name, "x-") {
+				err = misplacedKey(name, []string{"rules", "groups", "lists", "malformed"})
+			}
 		}
 		return err
 	})
@@ -78,6 +83,34 @@ func (d *decoder) passesMalformed(value *yaml.Node) (bool, *Error) {
 		err.Key = "malformed"
 	}
 	return strings.EqualFold(text, "pass"), err
+}
+
+func (d *decoder) lists(p *Policy, list *yaml.Node) *Error {
+	if list.Kind != yaml.SequenceNode {
+		return keyErrorf("lists", `must be a list: start each entry with "- name:", or write [] for none`)
+	}
+	for _, entry := range list.Content {
+		var l List
+		err := d.eachKey(entry, `a list is declared by a mapping, such as "- name: blocked"`, func(name string, value *yaml.Node) (err *Error) {
+			switch name {
+			case "name":
+				l.Name, err = d.scalar(value)
+			case "file":
+				if l.File, err = d.scalar(value); err == nil && l.File == "" {
+					err = errorf("the path is empty: give one, or leave the key out")
+				}
+			default:
+				err = errorf("unknown key %s: a list takes name and file; its entries come from that file or from 'policer list'", quote(name))
+			}
+			return err
+		})
+		p.Lists = append(p.Lists, l)
+		if err = cmp.Or(err, p.checkLists()); err != nil {
+			err.Key = "lists"
+			return err.at(entry)
+		}
+	}
+	return nil
 }
 
 func (d *decoder) rules(heading string, list *yaml.Node) ([]Rule, *Error) {
@@ -156,11 +189,17 @@ func (d *decoder) set(r *Rule, k *key, value *yaml.Node) *Error {
 	}
 	items := make([]string, len(nodes))
 	for i, n := range nodes {
+		if k.Name == "tcp-flags" {
+			n = untagFlag(n)
+		}
 		var err *Error
 		if items[i], err = d.scalar(n); err != nil {
 			err.Key = k.Name
 			return err
 		}
+	}
+	if comment := value.LineComment; k.Name == "description" && value.Style == 0 && len(comment) > 1 && comment[1] != ' ' {
+		return keyErrorf(k.Name, "YAML reads %s as a comment: put the text in quotes, or a space after the #", quote(comment))
 	}
 	err := k.set(r, strings.Join(items, ","))
 	// In a list of many lines, find the item at fault.

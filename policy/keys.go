@@ -21,6 +21,11 @@ type Key struct {
 	Match bool
 	// Group keys suit groups as well as rules.
 	Group bool
+	// Pattern is a regular expression for a value, or an item of a List, that is none
+	// of the Words. A lower-case letter outside brackets stands for either case.
+	Pattern string
+	// Least and Most bound the whole numbers that the key takes, unless Most is 0.
+	Least, Most int64
 }
 
 // Keys returns every key but "name", in the order that [Rule.Settings] uses.
@@ -33,79 +38,43 @@ func Keys() []Key {
 	return all
 }
 
-// key joins a Key to its field of a Rule.
-type key struct {
-	Key
-	set   func(*Rule, string) *Error
-	unset func(*Rule)
-	get   func(*Rule) string
-}
-
-type place uint8
-
-const (
-	inMatch place = iota
-	inRule
-	inRuleOrGroup
-)
-
-func newKey[T any](name string, where place, s syntax[T], field func(*Rule) *T, help string) *key {
-	return &key{
-		Key: Key{Name: name, Help: help, Words: s.words, List: s.list, Match: where == inMatch, Group: where == inRuleOrGroup},
-		set: func(r *Rule, text string) *Error {
-			if text = strings.TrimSpace(text); text == "" {
-				return keyErrorf(name, "the value is empty: give one, or leave the key out")
-			}
-			v, err := s.parse(text)
-			if err != nil {
-				err.Key = name
-				return err
-			}
-			*field(r) = v
-			return nil
-		},
-		unset: func(r *Rule) { *field(r) = *new(T) },
-		get:   func(r *Rule) string { return s.format(*field(r)) },
-	}
-}
-
-var (
-	rateSyntax     = syntax[Rate]{parse: parseRate, format: Rate.String}
-	burstSyntax    = syntax[Burst]{parse: parseBurst, format: Burst.String}
-	durationSyntax = syntax[time.Duration]{parse: parseDuration, format: formatDuration}
-)
-
+// keys is the one table of keys. Files, flags, completion, the schema, and the
+// copying and comparing of matches all come from it.
 var keys = []*key{
 	newKey("description", inRuleOrGroup, textSyntax, func(r *Rule) *string { return &r.Description },
 		"one line of free text"),
 
-	newKey("src", inMatch, prefixSyntax, func(r *Rule) *[]netip.Prefix { return &r.Match.Src },
-		"source addresses or prefixes, IPv4 or IPv6"),
-	newKey("dst", inMatch, prefixSyntax, func(r *Rule) *[]netip.Prefix { return &r.Match.Dst },
-		"destination addresses or prefixes, IPv4 or IPv6"),
-	newKey("family", inMatch, familySyntax, func(r *Rule) *Family { return &r.Match.Family },
+	addressKey("src", func(m *Match) (*[]netip.Prefix, *[]string) { return &m.Src, &m.SrcLists },
+		"source addresses, prefixes or ranges, IPv4 or IPv6, or a list: @NAME"),
+	addressKey("dst", func(m *Match) (*[]netip.Prefix, *[]string) { return &m.Dst, &m.DstLists },
+		"destination addresses, prefixes or ranges, IPv4 or IPv6, or a list: @NAME"),
+	listKey("src-mac", macSyntax, func(m *Match) *[]MAC { return &m.SrcMAC },
+		"source MAC addresses"),
+	listKey("dst-mac", macSyntax, func(m *Match) *[]MAC { return &m.DstMAC },
+		"destination MAC addresses"),
+	matchKey("family", familySyntax, func(m *Match) *Family { return &m.Family },
 		"ipv4, ipv6 or other (not IP, such as ARP)"),
-	newKey("proto", inMatch, protocols.syntax(), func(r *Rule) *[]Range { return &r.Match.Proto },
+	numberKey("proto", protocols, func(m *Match) *[]Range { return &m.Proto },
 		"IP protocols, by name or number"),
-	newKey("sport", inMatch, ports.syntax(), func(r *Rule) *[]Range { return &r.Match.SrcPort },
+	numberKey("sport", ports, func(m *Match) *[]Range { return &m.SrcPort },
 		"source ports or ranges, such as 53 or 1000-2000"),
-	newKey("dport", inMatch, ports.syntax(), func(r *Rule) *[]Range { return &r.Match.DstPort },
+	numberKey("dport", ports, func(m *Match) *[]Range { return &m.DstPort },
 		"destination ports or ranges, such as 53 or 1000-2000"),
-	newKey("tcp-flags", inMatch, flagSyntax, func(r *Rule) *TCPFlags { return &r.Match.TCPFlags },
+	matchKey("tcp-flags", flagSyntax, func(m *Match) *TCPFlags { return &m.TCPFlags },
 		"TCP flags that must be set or, with !, clear, such as 'syn,!ack'"),
-	newKey("icmp-type", inMatch, icmpTypes.syntax(), func(r *Rule) *[]Range { return &r.Match.ICMPType },
+	numberKey("icmp-type", icmpTypes, func(m *Match) *[]Range { return &m.ICMPType },
 		"ICMP or ICMPv6 types, by number"),
-	newKey("dscp", inMatch, codePoints.syntax(), func(r *Rule) *[]Range { return &r.Match.DSCP },
+	numberKey("dscp", codePoints, func(m *Match) *[]Range { return &m.DSCP },
 		"DiffServ code points, by name or number"),
-	newKey("vlan", inMatch, vlans.syntax(), func(r *Rule) *[]Range { return &r.Match.VLAN },
+	numberKey("vlan", vlans, func(m *Match) *[]Range { return &m.VLAN },
 		"outer VLAN ids or ranges"),
-	newKey("length", inMatch, lengths.syntax(), func(r *Rule) *[]Range { return &r.Match.Length },
+	numberKey("length", lengths, func(m *Match) *[]Range { return &m.Length },
 		"frame lengths or ranges, in bytes"),
-	newKey("fragment", inMatch, oneOf(OnlyFragments, "true", "false"), func(r *Rule) *Fragment { return &r.Match.Fragment },
+	matchKey("fragment", oneOf(OnlyFragments, "true", "false"), func(m *Match) *Fragment { return &m.Fragment },
 		"true for IP fragments only, the first included; false for none"),
 
 	newKey("per", inRuleOrGroup, flowKeySyntax, func(r *Rule) *FlowKey { return &r.Per },
-		"one bucket for each src, dst, sport, dport, proto, vlan or flow; src/24/48 sets prefix lengths"),
+		"one bucket for each src, dst, sport, dport, proto, vlan, src-mac, dst-mac or flow; src/24/48 sets prefix lengths"),
 	newKey("max-flows", inRuleOrGroup, integer[uint32](1, MaxFlows), func(r *Rule) *uint32 { return &r.MaxFlows },
 		"room for flows whose bucket is not full, or for regulars (default: the device's)"),
 	newKey("overflow", inRuleOrGroup, oneOf(OverflowShare, "share", "pass", "drop"), func(r *Rule) *Overflow { return &r.Overflow },
@@ -158,6 +127,8 @@ var keys = []*key{
 	newKey("observe", inRule, boolSyntax, func(r *Rule) *bool { return &r.Observe },
 		"meter and count, but drop and mark nothing"),
 }
+
+var matchKeys = slices.DeleteFunc(slices.Clone(keys), func(k *key) bool { return !k.Match })
 
 var keysByName = func() map[string]*key {
 	byName := map[string]*key{}

@@ -109,4 +109,9 @@ func (n numbers) appendRange(text []byte, r Range) []byte {
 	return strconv.AppendUint(text, uint64(r.Last), 10)
 }
 
-func (n numbers) syntax() syntax[[]Range] { return listOf(n.parseRange, n.appendRange, n.names()) }
+func (n numbers) syntax() syntax[[]Range] {
+	const number = `(0|[1-9][0-9]*|0x[0-9a-fA-F]+)`
+	s := listOf(n.parseRange, n.appendRange, number+"( *- *"+number+")?")
+	s.words, s.most = n.names(), int64(n.most)
+	return s
+}

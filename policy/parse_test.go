@@ -141,12 +141,17 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 func TestOtherSpellings(t *testing.T) {
 	const flags = "rules:\n- name: a\n  match:\n    tcp-flags: "
 	for text, same := range map[string]string{
-		flags + "!ack":         flags + `"!ack"`,
-		flags + "! ack":        flags + `"!ack"`,
-		flags + "[syn, !ack]":  flags + `"syn,!ack"`,
-		flags + "syn, !ack":    flags + `"syn,!ack"`,
-		"rules: [{name: 007}]": `rules: [{name: "007"}]`,
-		"{}":                   "rules: []",
+		flags + "!ack":                         flags + `"!ack"`,
+		flags + "! ack":                        flags + `"!ack"`,
+		flags + "[syn, !ack]":                  flags + `"syn,!ack"`,
+		flags + "syn, !ack":                    flags + `"syn,!ack"`,
+		"rules: [{name: 007}]":                 `rules: [{name: "007"}]`,
+		"%YAML 1.2\n---\nrules: [{name: 010}]": `rules: [{name: "010"}]`,
+		"\ufeff# eth0\r\n\r\n%YAML  1.2 # new\r\n---\r\nrules: []":                                    "rules: []",
+		"x-plan: &p {rate: 1pps}\nX-Ports: &q [1, 2]\nrules: [{name: a, <<: *p, match: {dport: *q}}]": "rules: [{name: a, rate: 1pps, match: {dport: [1, 2]}}]",
+		"rules: !!seq [!!map {name: !!str 7, match: {dport: !!int 53}}]":                              "rules: [{name: 7, match: {dport: 53}}]",
+		"rules: [{name: a, rate: 12.500mbit, burst: 1.500kB}]":                                        "rules: [{name: a, rate: 12.5mbit, burst: 1500B}]",
+		"{}": "rules: []",
 
 		"\ufeff\n {\n\t\"$schema\": \"x\",\n\t\"rules\":[{\"name\":\"a\",\"rate\":\"10\\/s\"}]}": "rules: [{name: a, rate: 10pps}]",
 
@@ -165,47 +170,115 @@ func TestMalformedFiles(t *testing.T) {
 	const rule = "rules:\n- name: a\n  "
 	const match = rule + "match:\n    "
 	for text, want := range map[string][]string{
-		"":                                       {"f:1:", "rules: []"},
-		"# nothing\n---\n":                       {"f:1:", "rules: []"},
-		"rules:\n":                               {"f:1:", "[] for none"},
-		"- name: a":                              {"f:1:", "rules:"},
-		"rule: []":                               {"f:1:", "nearest known key is rules"},
-		"malformed: accept":                      {"f:1: malformed:", "drop or pass"},
-		"rules: []\n---\nrules: []":              {"f:2:", "second YAML document"},
-		"rules:\n\t- name: a":                    {"f:2:", "tabs"},
-		"rules:\n- name: \xe9":                   {"f:2:", "UTF-8"},
-		"\n\n{\"rules\": 1}":                     {"f:3:", "must be a list"},
-		"rules:\u00a0\n  - name: a":              {"f:2:", "no-break"},
-		"```yaml\nrules: []\n```":                {"f:1:", "backticks"},
-		"// eth0\n{\n\"rules\": []}":             {"f:", `"#"`},
-		match + "dport: 1,000":                   {"f:4:", "leading zero"},
-		"rules:\n- rate: 1pps":                   {"f:2:", "no name"},
-		"rules:\n- name: a b":                    {"f:2:", "not a name"},
-		"rules:\n- name: a\n- name: a":           {"f:3: a: name:"},
-		rule + "brust: 1":                        {"f:3: a:", "nearest known key is burst"},
-		rule + "rate: 1pps\n  Rate: 2pps":        {"f:4:", `"rate" is repeated`},
-		rule + "dport: 53":                       {"f:3:", "under a rule's match"},
-		rule + "rate:":                           {"f:3: a: rate:", "missing"},
-		rule + "rate: [1pps]":                    {"f:3: a: rate:", "not a list"},
-		rule + "rate: 1pps\n  burst: 1kB":        {"f:4: a: burst:", "packets"},
-		rule + "match:":                          {"f:3:", "leave it out"},
-		rule + "match: *m":                       {"f:3:", "unknown anchor"},
-		rule + "match: {dport: 53,80}":           {"f:3:", "brackets"},
-		rule + "match: {tcp-flags: syn,!ack}":    {"f:3:", "quotes"},
-		match + "tcp-flags: !ack,syn":            {"f:4:", "quotes"},
-		match + "src: 2001:db8::":                {"f:4:", "quotes"},
-		match + "src: [2001:db8::]":              {"f:4:", "quotes"},
-		match + "dprot: 53":                      {"f:4: a:", "nearest known key is dport"},
-		match + "src: []":                        {"f:4: a: src:", "empty"},
-		match + `src: ""`:                        {"f:4: a: src:", "empty"},
-		match + "src: ~":                         {"f:4: a: src:", "null"},
-		match + "src:\n    - ::1\n    - ::g":     {"f:6:", `"::g"`},
-		match + "rate: 1pps":                     {"f:4:", "in line with"},
-		match + "dport: 53\n    proto: icmp":     {"f:5: a: proto:", "no ports"},
-		match + "src: ::1\n    dst: 192.0.2.1\n": {"f:5: a: dst:", "one family"},
+		"":                                               {"f:1:", "rules: []"},
+		"# nothing\n---\n":                               {"f:1:", "rules: []"},
+		"rules:\n":                                       {"f:1:", "[] for none"},
+		"- name: a":                                      {"f:1:", "rules:"},
+		"rule: []":                                       {"f:1:", "nearest known key is rules"},
+		"malformed: accept":                              {"f:1: malformed:", "drop or pass"},
+		"rules: []\n---\nrules: []":                      {"f:2:", "second YAML document"},
+		"rules:\n\t- name: a":                            {"f:2:", "tabs"},
+		"rules:\n- name: \xe9":                           {"f:2:", "UTF-8"},
+		"\n\n{\"rules\": 1}":                             {"f:3:", "must be a list"},
+		"rules:\u00a0\n  - name: a":                      {"f:2:", "no-break"},
+		"```yaml\nrules: []\n```":                        {"f:1:", "backticks"},
+		"// eth0\n{\n\"rules\": []}":                     {"f:", `"#"`},
+		match + "dport: 1,000":                           {"f:4:", "leading zero"},
+		"rules:\n- rate: 1pps":                           {"f:2:", "no name"},
+		"rules:\n- name: a b":                            {"f:2:", "not a name"},
+		"rules:\n- name: a\n- name: a":                   {"f:3: a: name:"},
+		rule + "brust: 1":                                {"f:3: a:", "nearest known key is burst"},
+		rule + "rate: 1pps\n  Rate: 2pps":                {"f:4:", `"rate" is repeated`},
+		rule + "dport: 53":                               {"f:3:", "under a rule's match"},
+		rule + "rate:":                                   {"f:3: a: rate:", "missing"},
+		rule + "rate: [1pps]":                            {"f:3: a: rate:", "not a list"},
+		rule + "rate: 1pps\n  burst: 1kB":                {"f:4: a: burst:", "packets"},
+		rule + "match:":                                  {"f:3:", "leave it out"},
+		rule + "match: *m":                               {"f:3:", "unknown anchor"},
+		rule + "match: {dport: 53,80}":                   {"f:3:", "brackets"},
+		rule + "match: {tcp-flags: syn,!ack}":            {"f:3:", "quotes"},
+		match + "tcp-flags: !ack,syn":                    {"f:4:", "quotes"},
+		match + "src: 2001:db8::":                        {"f:4:", "quotes"},
+		match + "src: [2001:db8::]":                      {"f:4:", "quotes"},
+		match + "dprot: 53":                              {"f:4: a:", "nearest known key is dport"},
+		rule + "match: {dport:53}":                       {"f:3:", `space after the colon, as in "dport: 53"`},
+		match + "dport:53":                               {"f:4:", "space after the colon"},
+		match + "proto: udp\n    dport:53\n  rate: 1pps": {"space after the colon"},
+		"rules:\n- name:a":                               {"f:2:", "space after the colon"},
+		"rules: [{name: a, rate:1pps}]":                  {"f:1:", "space after the colon"},
+		match + "src: @blocked":                          {"f:4:", `"@blocked"`},
+		match + "length: > 1000":                         {"f:4:", "write a range"},
+		match + "src: '::ffff:0:0/96'":                   {"f:4: a: src:", "write 0.0.0.0/0"},
+		rule + "description: Flat #3":                    {"f:3: a: description:", "comment"},
+		"%YAML 2.0\n---\nrules: []":                      {"f:1:", "incompatible"},
+		match + "src: []":                                {"f:4: a: src:", "empty"},
+		match + `src: ""`:                                {"f:4: a: src:", "empty"},
+		match + "src: ~":                                 {"f:4: a: src:", "null"},
+		match + "src:\n    - ::1\n    - ::g":             {"f:6:", `"::g"`},
+		match + "rate: 1pps":                             {"f:4:", "in line with"},
+		match + "dport: 53\n    proto: icmp":             {"f:5: a: proto:", "no ports"},
+		match + "src: ::1\n    dst: 192.0.2.1\n":         {"f:5: a: dst:", "one family"},
 	} {
 		_, err := Parse("f", strings.NewReader(text))
 		wantError(t, text, err, want...)
+	}
+}
+
+func TestNoNegationIsDropped(t *testing.T) {
+	for _, match := range []string{
+		"{src: ! [10.0.0.0/8]}", "{dport: != [22]}", "{src: !not [10.0.0.0/8]}", "! {dport: 22}", "!!not {dport: 22}",
+		"{src: ! 10.0.0.0/8}", "{src: !10.0.0.0/8 }", "{dport: [53, ! 22]}", "{dport: !!not 22}", "{! dport: 22}", "\n    !dport: 22",
+		"{dport: ! '22'}", "{dport: !<not> 22}", "{dport: !!binary 22}", "{tcp-flags: ! [syn]}", "{tcp-flags: ! 'syn,ack'}",
+		"{<<: ! {dport: 22}}", "{<<: ! [{dport: 22}]}", "{dport: *not}", "*none", "{src: '!10.0.0.0/8'}", "{dport: not 22}", "{dport: '!= 22'}",
+		"\n    src: !\n    - 10.0.0.0/8", "{src: ![10.0.0.0/8]}",
+	} {
+		text := "x-a: [&not ! [22], &none ! {dport: 22}]\nrules:\n- name: a\n  match: " + match
+		_, err := Parse("f", strings.NewReader(text))
+		wantError(t, text, err, "f:", "make an exception")
+	}
+	for _, text := range []string{"! {rules: []}", "rules: !include []", "rules: [!off {name: a}]", "rules: [{name: a, description: !x y}]"} {
+		_, err := Parse("f", strings.NewReader(text))
+		wantError(t, text, err, "as a tag")
+	}
+}
+
+func TestRangeIsTheFewestPrefixes(t *testing.T) {
+	for text, want := range map[string]string{
+		"192.0.2.10-192.0.2.99":                          "192.0.2.10/31,192.0.2.12/30,192.0.2.16/28,192.0.2.32/27,192.0.2.64/27,192.0.2.96/30",
+		"192.0.2.255 - 192.0.3.0":                        "192.0.2.255,192.0.3.0",
+		"192.0.2.1-192.0.2.1":                            "192.0.2.1",
+		"0.0.0.0-255.255.255.255":                        "0.0.0.0/0",
+		"255.255.255.253-255.255.255.255":                "255.255.255.253,255.255.255.254/31",
+		"2001:db8::ffff:ffff:ffff:ffff-2001:db8:0:1::ff": "2001:db8::ffff:ffff:ffff:ffff,2001:db8:0:1::/120",
+	} {
+		var r Rule
+		if mustSet(t, &r, "dst", text); keysByName["dst"].get(&r) != want {
+			t.Errorf("%s gave %v", text, r.Match.Dst)
+		}
+	}
+}
+
+// By reflection, so that a field which the table of keys lacks is found.
+func TestCloneAndEqualKnowEveryField(t *testing.T) {
+	for field := range reflect.TypeFor[Match]().Fields() {
+		p := &Policy{Rules: []Rule{{}}}
+		m := &p.Rules[0].Match
+		value := reflect.ValueOf(m).Elem().FieldByIndex(field.Index)
+		switch value.Kind() {
+		case reflect.Slice:
+			value.Set(reflect.MakeSlice(field.Type, 1, 1))
+		case reflect.Struct:
+			value.Field(0).SetUint(1)
+		default:
+			value.SetUint(1)
+		}
+		c := &p.Clone().Rules[0].Match
+		if m.Equal(&Match{}) || !m.Equal(c) {
+			t.Errorf("Equal misjudges %s", field.Name)
+		}
+		if value.Kind() == reflect.Slice && value.Pointer() == reflect.ValueOf(c).Elem().FieldByIndex(field.Index).Pointer() {
+			t.Errorf("a clone shares %s", field.Name)
+		}
 	}
 }
 
@@ -230,8 +303,8 @@ func TestLimits(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
 		{"[" + strings.Repeat("1,", 31<<20), "1,000,000 prefixes"},
 		{`["a #",` + strings.Repeat("1,", 2<<20), "1,000,000 prefixes"},
-		{"src:\n" + strings.Repeat("- ::1\n", maxPrefixes+1), "f:1000002: too many prefixes"},
-		{strings.Repeat("- {name: a, dport: ["+strings.Repeat("1,", 50)+"]}\n", 90_000), "f:80001: too many ports"},
+		{"src:\n" + strings.Repeat("- ::1\n", maxPrefixes+100), "1,000,000 prefixes"},
+		{"rules:\n- {name: a, match: &m {dport: [" + strings.Repeat("1,", 32_000) + "1]}}\n" + numbered(125, "- {name: r%d-%d, match: *m}\n"), "f:126: r123-124: too many ports and other numbers: the limit is 4,000,000"},
 		{strings.Repeat("- name: a\n"+strings.Repeat("  b:\n", 50), 90_000), "8,000,000"},
 		{strings.Repeat("&a ", 2<<20), "too long"},
 		{strings.Repeat("[", 100_000), "nesting"},
@@ -248,6 +321,17 @@ func TestLimits(t *testing.T) {
 	for _, r := range []io.Reader{endless("\x00"), endless("y\n")} {
 		_, err := Parse("f", r)
 		wantError(t, "endless", err, "64 MiB")
+	}
+}
+
+func TestSizeCheckPassesWhatTheLimitsAllow(t *testing.T) {
+	for _, text := range []string{
+		"rules:\n" + numbered(125, "- {name: r%d-%d, match: {dport: ["+strings.Repeat("1,", 31_999)+"1]}}\n"),
+		"rules:\n- name: a\n  match:\n    src:\n" + strings.Repeat("    - '::1' # a, b - c: [d]\n", maxPrefixes) + "- name: b\n",
+	} {
+		if err := checkSize([]byte(text)); err != nil {
+			t.Errorf("%.80q: %v", text, err)
+		}
 	}
 }
 

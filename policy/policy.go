@@ -1,5 +1,5 @@
 // Package policy describes what a policer enforces. It parses, checks and
-// prints policies, and makes no system calls.
+// prints policies. Only [Policy.ReadLists] makes system calls.
 package policy
 
 import (
@@ -15,6 +15,8 @@ type Policy struct {
 	Groups []Rule
 	// Rules are in order: the first that matches decides.
 	Rules []Rule
+	// Lists are the sets of addresses that a match can name.
+	Lists []List
 	// PassMalformed lets through packets whose headers cannot be read.
 	PassMalformed bool
 }
@@ -65,7 +67,10 @@ type Rule struct {
 // Match selects packets. Every field that is given must hold.
 type Match struct {
 	Src, Dst []netip.Prefix
-	Family   Family
+	// SrcLists and DstLists name lists. An address must lie in one of them, or in one of the prefixes.
+	SrcLists, DstLists []string
+	SrcMAC, DstMAC     []MAC
+	Family             Family
 
 	Proto, SrcPort, DstPort, ICMPType, DSCP, VLAN, Length []Range
 
@@ -102,6 +107,7 @@ const (
 type FlowKey struct {
 	Src, Dst                      AddressKey
 	SrcPort, DstPort, Proto, VLAN bool
+	SrcMAC, DstMAC                bool
 }
 
 // AddressKey says how many leading bits of an address belong to a flow key.

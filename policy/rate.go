@@ -40,6 +40,9 @@ func parseRate(text string) (Rate, *Error) {
 	if n == whole(0) {
 		return Rate{}, errorf("%s is a rate of zero: to block traffic, use conform: drop", quote(text))
 	}
+	if err := checkPoint(text); err != nil {
+		return Rate{}, err
+	}
 	if readings := readingsOf(number, unit, hasPeriod); readings != "" {
 		return Rate{}, errorf("%s is ambiguous: write %s", quote(text), readings)
 	}

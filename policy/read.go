@@ -5,22 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 	"go.yaml.in/yaml/v4/plugin/loaderlimits"
-)
-
-const (
-	maxFileSize = 64 << 20
-	maxNesting  = 32
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Parse reads a policy in YAML or JSON and validates it. An invalid one gives an
-// [*Error] with name as its File. Parse reads at most 64 MiB.
+// [*Error] with name as its File. Parse reads at most 64 MiB, and leaves the
+// files of lists to [Policy.ReadLists].
 func Parse(name string, r io.Reader) (*Policy, error) {
-	text, err := io.ReadAll(io.LimitReader(r, maxFileSize+1))
+	text, err := io.ReadAll(io.LimitReader(asUTF8(r), maxFileSize+1))
 	if err != nil {
 		return nil, fmt.Errorf("reading the policy: %w", err)
 	}
@@ -32,12 +31,18 @@ func Parse(name string, r io.Reader) (*Policy, error) {
 	return p, nil
 }
 
+// asUTF8 follows a byte order mark, and drops it.
+func asUTF8(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
+
+// Values are read as typed, so YAML 1.2 means the same as 1.1, the one version that the library takes.
+var version12 = regexp.MustCompile(`\A(\s*(#|%TAG).*\n)*\s*%YAML[ \t]+1\.2\b`)
+
 func parseText(text []byte) (*Policy, *Error) {
-	if len(text) > maxFileSize {
-		return nil, errorf("the file is too large: the limit is 64 MiB")
-	}
-	if err := takeCensus(text); err != nil {
+	if err := checkSize(text); err != nil {
 		return nil, err
+	}
+	if header := version12.Find(text[:min(len(text), 64<<10)]); header != nil {
+		header[len(header)-1] = '1'
 	}
 	root, err := loadDocument(text)
 	if err != nil {
@@ -76,7 +81,7 @@ func loadDocument(text []byte) (*yaml.Node, *Error) {
 // withDocumentStart puts "---" before JSON. Without it the opening bracket could
 // begin a key, and the scanner holds every token in memory until it knows.
 func withDocumentStart(text []byte) io.Reader {
-	body := bytes.TrimLeft(text, "\ufeff \t\r\n")
+	body := bytes.TrimLeft(text, " \t\r\n")
 	if len(body) == 0 || body[0] != '{' && body[0] != '[' {
 		return bytes.NewReader(text)
 	}
@@ -110,31 +115,4 @@ func lineOf(text []byte, number int) []byte {
 		}
 	}
 	return nil
-}
-
-const (
-	quoteFlags   = `YAML gives "!" a meaning of its own, so put flags in quotes, as in "syn,!ack"`
-	quoteAddress = `put an IPv6 address or a name that ends in ":" in quotes`
-)
-
-func syntaxRemedy(load *yaml.LoadError, nearby, line []byte) string {
-	switch {
-	case load.Stage == yaml.ReaderStage:
-		return "save the file as plain UTF-8 text"
-	case strings.Contains(load.Message, "max depth"):
-		return "the nesting is past the limit; a policy needs five levels"
-	case bytes.ContainsRune(line, '\t'):
-		return "indent with spaces, not tabs"
-	case bytes.ContainsRune(nearby, '\u00a0'):
-		return "replace the no-break spaces with plain ones"
-	case bytes.Contains(nearby, []byte("```")):
-		return "remove the lines of backticks around the policy"
-	case bytes.Contains(nearby, []byte("//")):
-		return `start a comment with "#", not "//"`
-	case bytes.ContainsRune(line, '!'):
-		return quoteFlags
-	case bytes.Contains(line, []byte("::")):
-		return quoteAddress
-	}
-	return "check the indentation, brackets and quotes"
 }

@@ -63,9 +63,16 @@ var (
 	// One IPv6 host owns a /64, and could otherwise take a new bucket for each packet.
 	sendingHost = AddressKey{Used: true, Bits4: 32, Bits6: 64}
 
-	flowWords     = []string{"src", "dst", "sport", "dport", "proto", "vlan", "flow"}
-	flowKeySyntax = syntax[FlowKey]{list: true, words: flowWords, parse: parseFlowKey, format: formatFlowKey}
+	flowWords     = []string{"src", "dst", "sport", "dport", "proto", "vlan", "src-mac", "dst-mac", "flow"}
+	flowKeySyntax = syntax[FlowKey]{list: true, words: flowWords, pattern: prefixKeyPattern, parse: parseFlowKey, format: formatFlowKey}
 )
+
+const prefixKeyPattern = `(src|dst)(/[0-9]+/[0-9]+)?`
+
+// switches are in the order of flowWords, after the addresses.
+func (k *FlowKey) switches() [6]*bool {
+	return [...]*bool{&k.SrcPort, &k.DstPort, &k.Proto, &k.VLAN, &k.SrcMAC, &k.DstMAC}
+}
 
 func parseFlowKey(text string) (k FlowKey, err *Error) {
 	err = eachItem(text, k.add)
@@ -89,7 +96,7 @@ func (k *FlowKey) add(item string) *Error {
 		k.SrcPort, k.DstPort, k.Proto = true, true, true
 		return cmp.Or(k.Src.set(wholeAddress, "", false), k.Dst.set(wholeAddress, "", false))
 	}
-	*[]*bool{&k.SrcPort, &k.DstPort, &k.Proto, &k.VLAN}[i-2] = true
+	*k.switches()[i-2] = true
 	return nil
 }
 
@@ -126,15 +133,15 @@ func formatFlowKey(k FlowKey) string {
 		return ""
 	}
 	if k.Src == wholeAddress && k.Dst == wholeAddress && k.SrcPort && k.DstPort && k.Proto {
-		return strings.Join(append([]string{"flow"}, FlowKey{VLAN: k.VLAN}.items()...), ",")
+		return strings.Join(append([]string{"flow"}, FlowKey{VLAN: k.VLAN, SrcMAC: k.SrcMAC, DstMAC: k.DstMAC}.items()...), ",")
 	}
 	return strings.Join(k.items(), ",")
 }
 
 func (k FlowKey) items() []string {
 	items := append(k.Src.format("src", sendingHost), k.Dst.format("dst", wholeAddress)...)
-	for i, used := range []bool{k.SrcPort, k.DstPort, k.Proto, k.VLAN} {
-		if used {
+	for i, used := range k.switches() {
+		if *used {
 			items = append(items, flowWords[2+i])
 		}
 	}
@@ -143,7 +150,7 @@ func (k FlowKey) items() []string {
 
 var (
 	fairWords  = append(slices.Clone(flowWords), "children")
-	fairSyntax = syntax[Fairness]{list: true, words: fairWords, parse: parseFairness, format: formatFairness}
+	fairSyntax = syntax[Fairness]{list: true, words: fairWords, pattern: prefixKeyPattern, parse: parseFairness, format: formatFairness}
 )
 
 func parseFairness(text string) (f Fairness, err *Error) {
@@ -179,7 +186,11 @@ func formatFairness(f Fairness) string {
 // deedWords are in the order of the bits of Deed.
 var deedWords = []string{"pass", "drop", "dscp", "ecn", "pcp", "mpls-tc", "delay"}
 
-var actionSyntax = syntax[Action]{list: true, words: deedWords, parse: parseAction, format: formatAction}
+const deedPattern = `(pass|drop|delay|ecn|(dscp|pcp|mpls-tc) +[0-9a-zA-Z]+)`
+
+var actionSyntax = syntax[Action]{
+	list: true, words: deedWords, pattern: deedPattern + "( +" + deedPattern + ")*", parse: parseAction, format: formatAction,
+}
 
 // argument returns where a deed keeps its value, or nil if it takes none.
 func (a *Action) argument(d Deed) (*uint8, numbers) {

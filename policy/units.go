@@ -39,6 +39,45 @@ var (
 	}
 )
 
+const (
+	decimalPattern = `([0-9]+\.?[0-9]*|\.[0-9]+) *`
+	scalePattern   = `((k|m|g|t)i?)?`
+	timePattern    = `(ns|us|ms|s|sec|seconds?|m|min|minutes?|h|hr|hours?|d|days?)`
+	periodPattern  = ` */ *(` + decimalPattern + `)?` + timePattern
+)
+
+var (
+	durationSyntax = syntax[time.Duration]{parse: parseDuration, format: formatDuration, pattern: decimalPattern + timePattern}
+	burstSyntax    = syntax[Burst]{
+		parse: parseBurst, format: Burst.String, most: math.MaxInt64,
+		pattern: decimalPattern + "(" + scalePattern + "(b|bytes?|bits?)?|" + timePattern + ")",
+	}
+	rateSyntax = syntax[Rate]{
+		parse: parseRate, format: Rate.String,
+		pattern: decimalPattern + "(" + scalePattern + "(bits?(" + periodPattern + ")?|(B|bytes?)" + periodPattern + "|pps)|(packets?)?" + periodPattern + "|%)",
+	}
+)
+
+// checkPoint refuses a number such as 1.000, in which the point may as well group thousands.
+// With a larger unit, three decimals are how programs print a fraction.
+func checkPoint(text string) *Error {
+	number, unit := cutDecimal(text)
+	integer, decimals, _ := strings.Cut(number, ".")
+	if len(decimals) != 3 || integer == "" || len(integer) > 3 || integer[0] == '0' || strings.Contains(decimals, ".") {
+		return nil
+	}
+	unit, _, _ = strings.Cut(strings.ToLower(unit), "/")
+	size, counts := multiplierOf(strings.TrimSpace(unit), "bit", "bits", "b", "byte", "bytes", "pps", "packet", "packets", "")
+	if counts && size == 1 || decimals == "000" && (counts && size <= 1<<10 || unit == "ms") {
+		fraction := strings.TrimSuffix(strings.TrimRight(number, "0"), ".")
+		if fraction == number {
+			fraction += "0"
+		}
+		return errorf("%s is ambiguous, since a point can also group thousands: write %s or %s", quote(text), integer+decimals, fraction)
+	}
+	return nil
+}
+
 // multiplierOf reads a lower-case unit such as "kbit": a prefix, then one of the bases.
 func multiplierOf(unit string, bases ...string) (uint64, bool) {
 	for _, base := range bases {
@@ -70,7 +109,9 @@ func nanosecondsIn(text string) (fraction, bool) {
 
 func parseDuration(text string) (time.Duration, *Error) {
 	ns, ok := nanosecondsIn(text)
-	switch {
+	switch ambiguous := checkPoint(text); {
+	case ambiguous != nil && ok:
+		return 0, ambiguous
 	case !ok:
 		return 0, errorf("%s is not a time: write it like 100ms, 2s, 5min, 1hour or 1day", quote(text))
 	case ns.den != 1 || ns.num == 0 || ns.num > math.MaxInt64:
@@ -117,7 +158,9 @@ func parseBurst(text string) (Burst, *Error) {
 	}
 	_, isTime := timeUnits[unit]
 	tokens := n.times(size)
-	switch {
+	switch ambiguous := checkPoint(text); {
+	case ambiguous != nil:
+		return Burst{}, ambiguous
 	case !isNumber || !isSize && !isTime:
 		return Burst{}, errorf("%s is not a burst: write a plain number of packets or bytes (200), a size (64kB, 64KiB, 80kbit) or a time (100ms)", quote(text))
 	case n == whole(0):

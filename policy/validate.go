@@ -50,7 +50,7 @@ func (e *Error) in(r *Rule) *Error {
 func (p *Policy) Validate() error { return p.validate().orNil() }
 
 func (p *Policy) validate() *Error {
-	if err := cmp.Or(checkCount("rules", len(p.Rules)), checkCount("groups", len(p.Groups))); err != nil {
+	if err := cmp.Or(checkCount("rules", len(p.Rules)), checkCount("groups", len(p.Groups)), p.checkLists()); err != nil {
 		return err
 	}
 	var size tally
@@ -60,7 +60,7 @@ func (p *Policy) validate() *Error {
 		if names[r.Name] = struct{}{}; len(names) == before {
 			return keyErrorf("name", "another rule or group has this name: give each its own").in(r)
 		}
-		if err := cmp.Or(checkName(r.Name), size.add(&r.Match), r.check()); err != nil {
+		if err := cmp.Or(checkName(r.Name), size.add(&r.Match), p.checkListsOf(&r.Match), r.check()); err != nil {
 			return err.in(r)
 		}
 	}
@@ -77,18 +77,22 @@ func checkCount(what string, n int) *Error {
 // tally counts the values that a policy matches on.
 type tally struct{ prefixes, ranges int }
 
-func (t *tally) add(m *Match) *Error {
-	t.prefixes += len(m.Src) + len(m.Dst)
-	for _, f := range m.numberFields() {
-		t.ranges += len(f.ranges)
-	}
-	return t.check()
+func tooManyPrefixes() *Error {
+	return errorf("too many prefixes: the limit is 1,000,000 in one policy")
 }
 
-func (t *tally) check() *Error {
+// add also refuses a value that is out of range.
+func (t *tally) add(m *Match) *Error {
+	for _, k := range matchKeys {
+		if k.count != nil {
+			if err := k.count(m, t); err != nil {
+				return err
+			}
+		}
+	}
 	switch {
 	case t.prefixes > maxPrefixes:
-		return errorf("too many prefixes: the limit is 1,000,000 in one policy")
+		return tooManyPrefixes()
 	case t.ranges > maxRanges:
 		return errorf("too many ports and other numbers: the limit is 4,000,000 in one policy; join them into ranges")
 	}
@@ -142,7 +146,23 @@ func (k FlowKey) check(key string) *Error {
 	if max(k.Src.Bits4, k.Dst.Bits4) > 32 || max(k.Src.Bits6, k.Dst.Bits6) > 128 {
 		return keyErrorf(key, "a prefix is longer than its address: use at most 32 and 128 bits")
 	}
+	const mostWords = 5
+	if key == "per" && (k.SrcMAC || k.DstMAC) && k.words() > mostWords {
+		return keyErrorf(key, "%s is too wide for a flow key: leave out an address, or shorten it to 64 bits of IPv6, as in dst/32/64", formatFlowKey(k))
+	}
 	return nil
+}
+
+// words counts the 64-bit words of a flow key.
+func (k FlowKey) words() (n int) {
+	for _, takesOne := range [...]bool{
+		k.SrcPort || k.DstPort || k.Proto || k.VLAN, k.Src.Used, k.Src.Bits6 > 64, k.Dst.Used, k.Dst.Bits6 > 64, k.SrcMAC, k.DstMAC,
+	} {
+		if takesOne {
+			n++
+		}
+	}
+	return n
 }
 
 // checkCompanions refuses keys that would have no effect, or no meaning, beside the others.

@@ -6,29 +6,8 @@ import (
 	"slices"
 )
 
-type numberField struct {
-	key    string
-	ranges []Range
-	most   uint32
-}
-
-func (m *Match) numberFields() [7]numberField {
-	return [...]numberField{
-		{"proto", m.Proto, protocols.most}, {"sport", m.SrcPort, ports.most}, {"dport", m.DstPort, ports.most},
-		{"icmp-type", m.ICMPType, icmpTypes.most}, {"dscp", m.DSCP, codePoints.most},
-		{"vlan", m.VLAN, vlans.most}, {"length", m.Length, lengths.most},
-	}
-}
-
-// check refuses a match that is out of range, or that no packet could satisfy.
+// check refuses a match that no packet could satisfy.
 func (m *Match) check() *Error {
-	for _, f := range m.numberFields() {
-		for _, r := range f.ranges {
-			if r.First > r.Last || r.Last > f.most {
-				return keyErrorf(f.key, "%d-%d is not a range within 0 to %d: correct it", r.First, r.Last, f.most)
-			}
-		}
-	}
 	if both := m.TCPFlags.Set & m.TCPFlags.Clear; both != 0 {
 		return keyErrorf("tcp-flags", "%s cannot be both set and clear: keep one", namesOfBits(both, "", flagWords)[0])
 	}
@@ -45,6 +24,13 @@ func (m *Match) families() (Family, *Error) {
 	dst, dstErr := familiesOf("dst", m.Dst)
 	if err := cmp.Or(srcErr, dstErr); err != nil {
 		return 0, err
+	}
+	// A list may come to hold either family.
+	if len(m.SrcLists) > 0 {
+		src = IPv4 | IPv6
+	}
+	if len(m.DstLists) > 0 {
+		dst = IPv4 | IPv6
 	}
 	if src&dst == 0 {
 		return 0, keyErrorf("dst", "is %s but src is %s, so no packet can match: use one family", familySyntax.format(dst), familySyntax.format(src))

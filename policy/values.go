@@ -2,7 +2,7 @@ package policy
 
 import (
 	"errors"
-	"net/netip"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +17,9 @@ type syntax[T any] struct {
 	// words are the values that have names.
 	words []string
 	list  bool
+	// pattern, least and most are those of a [Key].
+	pattern     string
+	least, most int64
 }
 
 func checkListLength(items int) *Error {
@@ -42,10 +45,10 @@ func eachItem(text string, visit func(item string) *Error) *Error {
 	return nil
 }
 
-func listOf[T any](parse func(string) (T, *Error), appendTo func([]byte, T) []byte, words []string) syntax[[]T] {
+func listOf[T any](parse func(string) (T, *Error), appendTo func([]byte, T) []byte, pattern string) syntax[[]T] {
 	return syntax[[]T]{
-		list:  true,
-		words: words,
+		list:    true,
+		pattern: pattern,
 		parse: func(text string) ([]T, *Error) {
 			items := make([]T, 0, min(strings.Count(text, ",")+1, maxPrefixes))
 			err := eachItem(text, func(item string) *Error {
@@ -126,6 +129,7 @@ func parseInteger(text string, least, most int64) (int64, *Error) {
 
 func integer[T int16 | uint16 | uint32](least, most int64) syntax[T] {
 	return syntax[T]{
+		least: least, most: most,
 		parse: func(text string) (T, *Error) {
 			n, err := parseInteger(text, least, most)
 			return T(n), err
@@ -139,7 +143,10 @@ func integer[T int16 | uint16 | uint32](least, most int64) syntax[T] {
 	}
 }
 
-const longestName = 63
+const (
+	longestName = 63
+	namePattern = `[0-9a-zA-Z._:-]{1,63}`
+)
 
 func checkName(name string) *Error {
 	foreign := func(c rune) bool {
@@ -152,6 +159,7 @@ func checkName(name string) *Error {
 }
 
 var nameSyntax = syntax[string]{
+	pattern: namePattern, least: math.MinInt64, most: math.MaxInt64,
 	parse:  func(text string) (string, *Error) { return text, checkName(text) },
 	format: func(name string) string { return name },
 }
@@ -172,48 +180,7 @@ func checkText(text string) *Error {
 }
 
 var textSyntax = syntax[string]{
+	pattern: `.+`, least: math.MinInt64, most: math.MaxInt64,
 	parse:  func(text string) (string, *Error) { return text, checkText(text) },
 	format: func(text string) string { return text },
-}
-
-var prefixSyntax = listOf(parsePrefix, appendPrefix, nil)
-
-func parsePrefix(text string) (netip.Prefix, *Error) {
-	address, length, hasLength := strings.Cut(text, "/")
-	a, err := netip.ParseAddr(strings.TrimSpace(address))
-	if err != nil {
-		return netip.Prefix{}, errorf("%s is not an IP address or prefix: write it like 192.0.2.1, 192.0.2.0/24 or 2001:db8::/32, with no leading zeros in IPv4", quote(text))
-	}
-	if a.Zone() != "" {
-		return netip.Prefix{}, errorf("%s has a zone, which packets do not carry: write %s", quote(text), a.WithZone(""))
-	}
-	bits := a.BitLen()
-	if hasLength {
-		if bits, err = strconv.Atoi(strings.TrimSpace(length)); err != nil || bits < 0 || bits > a.BitLen() {
-			return netip.Prefix{}, errorf("%s has a bad prefix length: use 0 to %d", quote(text), a.BitLen())
-		}
-	}
-	p := netip.PrefixFrom(a, bits)
-	return p, checkPrefix(p)
-}
-
-func checkPrefix(p netip.Prefix) *Error {
-	const mappedBits = 96
-	switch {
-	case !p.IsValid():
-		return errorf("a prefix is not valid: give it an address and a length")
-	case p != p.Masked():
-		return errorf("%s has bits set after its prefix: write %s for the network or %s for the host", p, p.Masked(), p.Addr())
-	case p.Addr().Is4In6() && p.Bits() > mappedBits:
-		return errorf("%s is IPv4-mapped, which no IPv4 packet matches: write %s", appendPrefix(nil, p),
-			appendPrefix(nil, netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-mappedBits)))
-	}
-	return nil
-}
-
-func appendPrefix(text []byte, p netip.Prefix) []byte {
-	if p.IsSingleIP() {
-		return p.Addr().AppendTo(text)
-	}
-	return p.AppendTo(text)
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -29,7 +30,28 @@ func (w *walker) follow(n *yaml.Node) (*yaml.Node, *Error) {
 	if w.expanded += 1 + len(target.Value); w.expanded > maxFileSize {
 		return nil, errorf("with its aliases written out, the file is too large: the limit is 64 MiB").at(n)
 	}
-	return target, nil
+	return target, checkTag(target)
+}
+
+var plainTags = []string{"!!str", "!!int", "!!map", "!!seq", "!!float", "!!bool", "!!null", "!!merge", "!!timestamp"}
+
+// checkTag refuses a tag that says more than a value's type. People write "!" for "not", and YAML would drop it.
+func checkTag(n *yaml.Node) *Error {
+	if slices.Contains(plainTags, n.Tag) {
+		return nil
+	}
+	return errorf("YAML reads %s as a tag, which would be ignored, and %s", quote(n.Tag), useException).at(n)
+}
+
+// untagFlag gives back the "!" that YAML took from an unquoted TCP flag such as !ack.
+func untagFlag(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		n = n.Alias
+	}
+	if n.Kind != yaml.ScalarNode || n.Style&^yaml.TaggedStyle != 0 || !strings.HasPrefix(n.Tag, "!") || strings.HasPrefix(n.Tag, "!!") {
+		return n
+	}
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: n.Tag + " " + n.Value, Line: n.Line}
 }
 
 // scalar returns a value as it was typed, whatever type YAML would give it.
@@ -44,9 +66,6 @@ func (w *walker) scalar(n *yaml.Node) (string, *Error) {
 		return "", errorf("expected a plain value, not a list or a mapping: write it without brackets, braces or a colon").at(n)
 	case isNull(n):
 		return "", errorf("the value is missing or null: give one, or leave the key out").at(n)
-	case !strings.HasPrefix(n.Tag, "!!"):
-		// YAML takes the "!ack" of unquoted TCP flags for a tag.
-		return strings.TrimSpace(n.Tag + " " + n.Value), nil
 	}
 	return strings.TrimSpace(n.Value), nil
 }
@@ -67,7 +86,7 @@ func (w *walker) merge(mapping *yaml.Node, shape string, seen []string, depth in
 	case err != nil:
 		return nil, err
 	case mapping.Kind != yaml.MappingNode:
-		return nil, errorf("%s", shape).at(mapping)
+		return nil, errorf("%s", cmp.Or(spaceRemedy(mapping.Value), shape)).at(mapping)
 	case depth > maxNesting:
 		return nil, errorf("merge keys loop, or nest past the limit of %d: write the keys out", maxNesting).at(mapping)
 	}
@@ -99,7 +118,7 @@ func (w *walker) merge(mapping *yaml.Node, shape string, seen []string, depth in
 }
 
 func (w *walker) pair(key, value *yaml.Node) (string, *yaml.Node, *Error) {
-	if strings.HasPrefix(key.Tag, "!") && !strings.HasPrefix(key.Tag, "!!") {
+	if slices.Contains(flagWords, strings.ToLower(key.Tag[min(1, len(key.Tag)):])) {
 		return "", nil, errorf("%s is not a key: %s", quote(key.Tag), quoteFlags)
 	}
 	name, err := w.scalar(key)
@@ -109,5 +128,11 @@ func (w *walker) pair(key, value *yaml.Node) (string, *yaml.Node, *Error) {
 	if value.Kind == yaml.AliasNode {
 		value = value.Alias
 	}
-	return strings.ToLower(name), value, nil
+	if isNull(value) && spaceRemedy(name) != "" {
+		return "", nil, errorf("%s is not a key: %s", quote(name), spaceRemedy(name))
+	}
+	if value.Kind == yaml.SequenceNode {
+		err = checkTag(value)
+	}
+	return strings.ToLower(name), value, err
 }

@@ -15,6 +15,15 @@ func (p *Policy) WriteTo(w io.Writer) (int64, error) {
 	if p.PassMalformed {
 		text = append(text, "malformed: pass\n"...)
 	}
+	if len(p.Lists) > 0 {
+		text = append(text, "lists:\n"...)
+	}
+	for _, l := range p.Lists {
+		text = append(text, "  - name: "+yamlName(l.Name)+"\n"...)
+		if l.File != "" {
+			text = append(text, "    file: "+strconv.Quote(l.File)+"\n"...)
+		}
+	}
 	if len(p.Groups) > 0 {
 		text = appendRules(text, "groups", p.Groups)
 	}
@@ -81,7 +90,7 @@ func (k *key) yaml(value string) string {
 	const itemsOnLine = 8
 	items := strings.Split(value, ",")
 	for i, item := range items {
-		if strings.ContainsAny(item, ":!") {
+		if strings.ContainsAny(item, ":!@") {
 			items[i] = `"` + item + `"`
 		}
 	}

@@ -1,3 +1,7 @@
+lists:
+  - name: blocked
+  - name: partners
+    file: "/etc/policer/partners.txt"
 groups:
   - name: site
     description: "Zürich, \"north\": #1"
@@ -20,6 +24,10 @@ rules:
     exceed: delay
     max-delay: 50ms
     queue: fifo
+  - name: listed
+    match: {src: [192.0.2.0/24, "@blocked"], dst: "@partners", src-mac: "00:00:5e:00:53:01", dst-mac: ["00:00:5e:00:53:02", "ff:ff:ff:ff:ff:ff"]}
+    per: [vlan, src-mac, dst-mac]
+    rate: 1pps  # default burst: 5 packets
   - name: yellow
     rate: 1pps
     burst: 0

@@ -85,20 +85,22 @@ func TestHostileAndOversizedFilesAreRefusedQuickly(t *testing.T) {
 				return fmt.Sprintf("  - {name: g%d, rate: 1gbit, parent: g%d}\n", i+1, i)
 			})
 		}, "three"},
+		// Each anchor is valid, and only writing all 4^25 of them out is too much.
 		"alias bomb": {func() string {
-			return lines("rules:\n  - name: a\n    match:\n      dport:\n        - &a0 [1, 2]\n", 40, func(i int) string {
-				return fmt.Sprintf("        - &a%d [*a%d, *a%[2]d, *a%[2]d, *a%[2]d]\n", i+1, i)
-			})
-		}, ":"},
+			return lines("x-0: &a0 {rate: 1pps}\n", 25, func(i int) string {
+				return fmt.Sprintf("x-%d: &a%[1]d {<<: [*a%d, *a%[2]d, *a%[2]d, *a%[2]d]}\n", i+1, i)
+			}) + "rules: [{name: a, <<: *a25}]"
+		}, "with its aliases written out"},
 		"one list aliased by every rule": {func() string {
 			list := lines("", 60_000, func(i int) string { return fmt.Sprint(i, ",") })
 			return lines("rules:\n  - {name: a, match: {dport: &all ["+list+"1]}}\n", 100_000, func(i int) string {
 				return fmt.Sprintf("  - {name: r%d, match: {dport: *all}}\n", i)
 			})
-		}, ":"},
-		"deep brackets": {func() string { return "rules: " + strings.Repeat("[", 30*mebibyte) }, ":1"},
-		"deep dashes":   {func() string { return "rules:\n" + strings.Repeat("- ", 30*mebibyte) }, ":2"},
-		"tiny values":   {func() string { return "rules: [" + strings.Repeat("1,", 31*mebibyte) + "1]" }, ":"},
+		}, "4,000,000"},
+		"deep brackets":    {func() string { return "rules: " + strings.Repeat("[", mebibyte/2) }, "nesting"},
+		"endless brackets": {func() string { return "rules: " + strings.Repeat("[", 30*mebibyte) }, "1,000,000"},
+		"deep dashes":      {func() string { return "rules:\n" + strings.Repeat("- ", mebibyte/2) }, "nesting"},
+		"tiny values":      {func() string { return "rules: [" + strings.Repeat("1,", 31*mebibyte) + "1]" }, "1,000,000"},
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {

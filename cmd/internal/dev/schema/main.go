@@ -40,9 +40,9 @@ type schema struct {
 	MinItems             int                 `json:"minItems,omitempty"`
 	MaxItems             int                 `json:"maxItems,omitempty"`
 	AnyOf                []schema            `json:"anyOf,omitempty"`
-	AllOf                []schema            `json:"allOf,omitempty"`
 	Required             []string            `json:"required,omitempty"`
 	Properties           map[string]schema   `json:"properties,omitempty"`
+	PatternProperties    map[string]schema   `json:"patternProperties,omitempty"`
 	AdditionalProperties *bool               `json:"additionalProperties,omitempty"`
 	Dependencies         map[string][]string `json:"dependencies,omitempty"`
 	Definitions          map[string]schema   `json:"definitions,omitempty"`
@@ -54,18 +54,14 @@ func object(description string, required ...string) schema {
 
 func ref(name string) schema { return schema{Ref: "#/definitions/" + name} }
 
-// described wraps s, since draft 7 ignores whatever stands beside a $ref.
-func described(description string, s schema) schema {
-	return schema{Description: description, AllOf: []schema{s}}
-}
-
 func generate() ([]byte, error) {
 	match := object("which packets the rule takes; every key must hold")
 	rule := object("selects packets, meters them and acts on the outcome", "name")
 	group := object("a token bucket that rules share by naming it as their parent", "name", "rate")
 	rule.Properties["match"] = match
-	rule.Properties["name"] = described("1 to 63 letters, digits, '.', '_', '-' or ':', unique among rules and groups", ref("name"))
-	group.Properties["name"] = rule.Properties["name"]
+	list := object("a set of addresses that changes while the policy stays; a match names it as @NAME", "name")
+	list.Properties["file"] = schema{Description: "the entries, one on each line; a relative path starts at the policy file", Type: "string"}
+	rule.Properties["name"], group.Properties["name"], list.Properties["name"] = ref("name"), ref("name"), ref("name")
 	rule.Dependencies = map[string][]string{
 		"burst": {"rate"}, "per": {"rate"}, "ban": {"per"}, "fair": {"rate"}, "remember": {"fair"}, "weight": {"parent"},
 		"max-delay": {"exceed"}, "window": {"algorithm", "rate"},
@@ -74,8 +70,10 @@ func generate() ([]byte, error) {
 	}
 	group.Dependencies = rule.Dependencies
 
+	definitions := map[string]schema{}
 	for _, k := range policy.Keys() {
-		value := described(k.Help, valueOf(k))
+		value := ref(k.Name)
+		definitions[k.Name] = valueOf(k)
 		if k.Match {
 			match.Properties[k.Name] = value
 		} else {
@@ -86,12 +84,16 @@ func generate() ([]byte, error) {
 		}
 	}
 
+	definitions["name"] = schema{Description: "1 to 63 letters, digits, '.', '_', '-' or ':'", AnyOf: definitions["parent"].AnyOf}
+
 	const mostRules = 200_000
 	root := object("What one network device enforces. 'policer check' also checks how the values fit together.")
-	root.Schema, root.Title, root.Definitions = "http://json-schema.org/draft-07/schema#", "policer policy", definitions()
+	root.Schema, root.Title, root.Definitions = "http://json-schema.org/draft-07/schema#", "policer policy", definitions
+	root.PatternProperties = map[string]schema{"^x-": {Description: "ignored: a place for anchors"}}
 	root.Properties = map[string]schema{
 		"$schema":   {Type: "string"},
 		"malformed": {Description: "what happens to packets whose headers cannot be read (default: drop)", Enum: []string{"drop", "pass"}},
+		"lists":     {Description: "sets of addresses that rules can match", Type: "array", Items: &list, MaxItems: policy.MaxLists},
 		"groups":    {Description: "buckets that rules share", Type: "array", Items: &group, MaxItems: mostRules},
 		"rules":     {Description: "the first rule that matches decides; a packet that matches none passes", Type: "array", Items: &rule, MaxItems: mostRules},
 	}

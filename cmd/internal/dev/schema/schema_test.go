@@ -53,6 +53,7 @@ func TestSchemaAgreesOnFiles(t *testing.T) {
 	agree := judge(t)
 	agree(string(read(t, "../../../../policy/testdata/everything.yaml")), true)
 	agree(`{"$schema": "policy.schema.json", "rules": []}`, true)
+	agree("x-plan: &p {rate: 1pps}\nrules: [{name: a, <<: *p}]", true)
 	for _, text := range []string{
 		"[]", "rule: []", "rules:", "malformed: accept", "rules: [{rate: 1pps}]", "rules: [{name: a b}]",
 		"rules: [{name: a, dport: 53}]", "rules: [{name: a, match: {rate: 1pps}}]", "rules: [{name: a, burst: 5}]",
@@ -74,7 +75,7 @@ func TestSchemaAgreesOnValues(t *testing.T) {
 		{"rate: 1mbit, overhead: %s", "-128|1024", "-129|1025"},
 		{"observe: %s", "true|false", "1|maybe"},
 		{"conform: %s", "drop|dscp AF11|[dscp 10, ecn]|dscp ef pcp 1", "reject|dscp|[]"},
-		{"match: {src: %s}", "192.0.2.1|[10.0.0.0/8, '::1']|'10.0.0.1, 2001:db8::/32'", "example.com|10.0.0|[]|5"},
+		{"match: {src: %s}", "192.0.2.1|[10.0.0.0/8, '::1']|'10.0.0.1, 2001:db8::/32'|10.0.0.1-10.0.0.9", "10.0.0.1-9|example.com|10.0.0|[]|5"},
 		{"match: {dport: %s}", "0|65535|1-2|[53, 80-90]|'53,80'", "65536|-1|http|[[53]]|'053'"},
 		{"match: {proto: %s}", "TCP|[udp, 47]|255", "256|tpc"},
 		{"match: {dscp: %s}", "ef|63", "64|af44"},

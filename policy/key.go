@@ -1,0 +1,139 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+)
+
+// key joins a Key to its field of a Rule.
+type key struct {
+	Key
+	set   func(*Rule, string) *Error
+	unset func(*Rule)
+	get   func(*Rule) string
+
+	// Only match keys have the rest, and only those whose field is a slice have more than same.
+	same func(a, b *Match) bool
+	// unshare gives the match its own copy of the value.
+	unshare func(*Match)
+	// count adds the items to a tally, and refuses those that Set would have.
+	count func(*Match, *tally) *Error
+}
+
+type place uint8
+
+const (
+	inMatch place = iota
+	inRule
+	inRuleOrGroup
+)
+
+func keyFor[T any](name string, where place, s syntax[T], load func(*Rule) T, store func(*Rule, T), help string) *key {
+	return &key{
+		Key: Key{
+			Name: name, Help: help, Words: s.words, List: s.list, Match: where == inMatch, Group: where == inRuleOrGroup,
+			Pattern: s.pattern, Least: s.least, Most: s.most,
+		},
+		set: func(r *Rule, text string) *Error {
+			if text = strings.TrimSpace(text); text == "" {
+				return keyErrorf(name, "the value is empty: give one, or leave the key out")
+			}
+			v, err := s.parse(text)
+			switch {
+			case err == nil:
+				store(r, v)
+				return nil
+			case where == inMatch && name != "tcp-flags" && negates(text):
+				return keyErrorf(name, "%s is refused, since %s", quote(text), useException)
+			}
+			err.Key = name
+			return err
+		},
+		unset: func(r *Rule) { store(r, *new(T)) },
+		get:   func(r *Rule) string { return s.format(load(r)) },
+	}
+}
+
+func newKey[T any](name string, where place, s syntax[T], field func(*Rule) *T, help string) *key {
+	return keyFor(name, where, s, func(r *Rule) T { return *field(r) }, func(r *Rule, v T) { *field(r) = v }, help)
+}
+
+func matchKey[T comparable](name string, s syntax[T], field func(*Match) *T, help string) *key {
+	k := newKey(name, inMatch, s, func(r *Rule) *T { return field(&r.Match) }, help)
+	k.same = func(a, b *Match) bool { return *field(a) == *field(b) }
+	return k
+}
+
+func listKey[T comparable](name string, s syntax[[]T], field func(*Match) *[]T, help string) *key {
+	k := newKey(name, inMatch, s, func(r *Rule) *[]T { return field(&r.Match) }, help)
+	k.same = func(a, b *Match) bool { return slices.Equal(*field(a), *field(b)) }
+	k.unshare = func(m *Match) { unshare(field(m)) }
+	k.count = func(m *Match, t *tally) *Error {
+		t.ranges += len(*field(m))
+		return nil
+	}
+	return k
+}
+
+func unshare[T any](items *[]T) {
+	if *items != nil {
+		*items = slices.Clone(*items)
+	}
+}
+
+func numberKey(name string, n numbers, field func(*Match) *[]Range, help string) *key {
+	k := listKey(name, n.syntax(), field, help)
+	k.count = func(m *Match, t *tally) *Error {
+		for _, r := range *field(m) {
+			if t.ranges++; r.First > r.Last || r.Last > n.most {
+				return keyErrorf(name, "%d-%d is not a range within 0 to %d: correct it", r.First, r.Last, n.most)
+			}
+		}
+		return nil
+	}
+	return k
+}
+
+func addressKey(name string, fields func(*Match) (*[]netip.Prefix, *[]string), help string) *key {
+	of := func(m *Match) addresses {
+		prefixes, lists := fields(m)
+		return addresses{*prefixes, *lists}
+	}
+	store := func(m *Match, a addresses) {
+		prefixes, lists := fields(m)
+		*prefixes, *lists = a.prefixes, a.lists
+	}
+	k := keyFor(name, inMatch, addressSyntax, func(r *Rule) addresses { return of(&r.Match) }, func(r *Rule, a addresses) { store(&r.Match, a) }, help)
+	k.same = func(m, other *Match) bool {
+		a, b := of(m), of(other)
+		return slices.Equal(a.prefixes, b.prefixes) && slices.Equal(a.lists, b.lists)
+	}
+	k.unshare = func(m *Match) { store(m, addresses{slices.Clone(of(m).prefixes), slices.Clone(of(m).lists)}) }
+	k.count = func(m *Match, t *tally) *Error {
+		t.prefixes += len(of(m).prefixes)
+		return nil
+	}
+	return k
+}
+
+// Equal reports whether two matches have the same keys, with the same values in the same order.
+func (m *Match) Equal(other *Match) bool {
+	return !slices.ContainsFunc(matchKeys, func(k *key) bool { return !k.same(m, other) })
+}
+
+// Clone returns a copy that shares nothing with p but the Entries of its lists.
+func (p *Policy) Clone() *Policy {
+	c := *p
+	// Room for one more spares the commonest edit a second copy.
+	c.Rules = append(make([]Rule, 0, len(p.Rules)+1), p.Rules...)
+	c.Groups, c.Lists = slices.Clone(p.Groups), slices.Clone(p.Lists)
+	for r := range c.all() {
+		for _, k := range matchKeys {
+			if k.unshare != nil {
+				k.unshare(&r.Match)
+			}
+		}
+	}
+	return &c
+}
