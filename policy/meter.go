@@ -90,7 +90,13 @@ const DefaultMaxDelay = 100 * time.Millisecond
 // CommittedBurst returns the burst that goes with the rule's Rate. It is Burst,
 // unless that is left to a default which the rule's other keys change.
 func (r *Rule) CommittedBurst() Burst {
-	if r.Burst != (Burst{}) || r.Exceed.Do != Delay || r.Rate.Den == 0 {
+	if r.Burst != (Burst{}) || r.Rate.Den == 0 {
+		return r.Burst
+	}
+	if r.Exceed.Do != Delay {
+		if r.Fair != (Fairness{}) && r.Rate.Unit != LinkShare {
+			return fairBurst(r.Rate)
+		}
 		return r.Burst
 	}
 	least := 2 * uint64(fullFrame+max(r.Overhead, 0))
@@ -98,6 +104,18 @@ func (r *Rule) CommittedBurst() Burst {
 		least = 1
 	}
 	return Burst{Tokens: max(r.Rate.tokensIn(shaperBurstTime), least)}
+}
+
+// fairBurst is deeper than the usual default. A lone sender gets a quarter of a fair
+// bucket, and TCP needs all of the usual one. Shares follow the bucket's level, so
+// a packet must be a small step in it.
+func fairBurst(r Rate) Burst {
+	const factor, enoughPackets = 4, 256
+	usual, most := Burst{}.At(r), uint64(largestDefaultBurst)
+	if r.Unit == Packets {
+		most = max(usual, enoughPackets)
+	}
+	return Burst{Tokens: min(factor*usual, most)}
 }
 
 // At returns the burst in tokens for a bucket that fills at the given rate.

@@ -48,6 +48,8 @@ type RuleCounters struct {
 	Delayed   Counter `json:"delayed"`
 	// WaitedMicroseconds adds up the waits of the delayed packets, each rounded up.
 	WaitedMicroseconds uint64 `json:"waited_microseconds"`
+	// Regulars is how many sources a level with Remember knows now.
+	Regulars uint64 `json:"regulars,omitempty"`
 }
 
 // Counters are the totals of a policy, with rules and groups in its order.

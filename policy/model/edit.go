@@ -38,6 +38,7 @@ func inheritByName(levels, before []level, now uint64) {
 
 func (l *level) inherit(old *level, now uint64) {
 	l.counters = old.counters
+	l.inheritShares(old)
 	if l.Meter() != old.Meter() || l.Window != old.Window || l.Per != old.Per || l.MaxFlows != old.MaxFlows ||
 		cmp.Or(l.Rate.Unit, l.Guarantee.Unit) != cmp.Or(old.Rate.Unit, old.Guarantee.Unit) {
 		return

@@ -64,6 +64,8 @@ type bill struct {
 	meter   meter
 	cost    cost
 	outcome policy.Outcome
+	// claim is nil unless the meter is a fair bucket.
+	claim *claim
 }
 
 func (l *limit) bill(now uint64, p *packet, overhead int16, arrives policy.Outcome) bill {
@@ -75,4 +77,9 @@ func (l *limit) bill(now uint64, p *packet, overhead int16, arrives policy.Outco
 	return b
 }
 
-func (b bill) pay() { b.meter.charge(b.cost, b.outcome) }
+func (b bill) pay() {
+	b.meter.charge(b.cost, b.outcome)
+	if b.claim != nil {
+		b.claim.sharer.charge(b.claim)
+	}
+}

@@ -35,6 +35,10 @@ type level struct {
 	longestWait uint64
 	queues      *queues
 	shares
+	// sharer is nil unless the level is fair.
+	sharer sharer
+	// due is the time up to which the level has paid a parent that is fair to its children.
+	due uint64
 }
 
 // New returns a policer with full buckets. The policy's lists of prefixes and
@@ -58,6 +62,7 @@ func New(p *policy.Policy) (*Policer, error) {
 		}
 	}
 	m.prepareShapers()
+	m.shareOut()
 	return m, nil
 }
 
@@ -144,6 +149,7 @@ func (m *Policer) meter(rule *level, p *packet) (outcome policy.Outcome, refuser
 			arrives = arrivalColor(p.dscp())
 		}
 		b := rule.limit.bill(m.now, p, rule.Overhead, arrives)
+		rule.share(&b, m.now, p, nil)
 		if outcome = b.outcome; outcome == rule.Worst() {
 			return outcome, nil
 		}
@@ -151,8 +157,11 @@ func (m *Policer) meter(rule *level, p *packet) (outcome policy.Outcome, refuser
 	}
 	assured := m.claimGuarantee(rule, p, rule.Overhead)
 	own := len(m.bills)
-	for group := rule.parent; group != nil; group = group.parent {
+	for child, group := rule, rule.parent; group != nil; child, group = group, group.parent {
 		b := group.limit.bill(m.now, p, rule.Overhead, green)
+		if !assured {
+			group.share(&b, m.now, p, child)
+		}
 		if b.outcome != green && !assured {
 			return rule.Worst(), group
 		}
@@ -187,13 +196,14 @@ func (p *packet) countIn(c *policy.Counter) {
 
 // Counters returns the totals so far.
 func (m *Policer) Counters() policy.Counters {
-	return policy.Counters{Unmatched: m.unmatched, Malformed: m.malformed, Rules: countersOf(m.rules), Groups: countersOf(m.groups)}
+	return policy.Counters{Unmatched: m.unmatched, Malformed: m.malformed, Rules: m.countersOf(m.rules), Groups: m.countersOf(m.groups)}
 }
 
-func countersOf(levels []level) []policy.RuleCounters {
+func (m *Policer) countersOf(levels []level) []policy.RuleCounters {
 	counters := make([]policy.RuleCounters, len(levels))
 	for i := range levels {
 		counters[i] = levels[i].counters
+		counters[i].Regulars = levels[i].countRegulars(m.now)
 	}
 	return counters
 }

@@ -1,0 +1,183 @@
+package model
+
+import (
+	"maps"
+	"math"
+	"time"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+const (
+	// deepest is how many halvings lie between the whole rate and the least share.
+	deepest = 128
+	// leeway is how many halvings an address must lie below the share to excuse
+	// one doubling above it by its network or its port.
+	leeway = 32
+	// regularsMost is the part of the rate that one regular may take ahead of strangers.
+	regularsMost = 1.0 / 3
+	// haste is how much faster a regular's usage fades, so that a forged one cannot
+	// take that part in one burst.
+	haste = 4
+	// savedPauses is how many packets a sender may save up for.
+	savedPauses = 2
+)
+
+// senders shares a rate among the values of some keys. A key's usage is the
+// tokens that it has passed, fading by half in each half-life. The share is the
+// usage that a key may have, and falls as the bucket drains.
+type senders struct {
+	keys     []senderKey
+	unit     policy.Unit
+	halfLife float64
+	// whole is the logarithm of the usage of a key that has all of the rate.
+	whole    float64
+	usages   map[sender]usage
+	sweepAt  int
+	regulars *regulars
+}
+
+// senderKey is one way of telling senders apart.
+type senderKey struct {
+	per       policy.FlowKey
+	isAddress bool
+}
+
+type sender struct {
+	key  policy.FlowKey
+	flow Flow
+}
+
+type usage struct {
+	tokens float64
+	at     uint64
+}
+
+func newSenders(r *policy.Rule) *senders {
+	rate := perNanosecond(r.Rate)
+	telling := 128.0 // packets enough to tell a heavy sender from a lucky one
+	if r.Rate.Unit == policy.Bytes {
+		telling *= 512
+	}
+	halfLife := math.Exp2(math.Ceil(math.Log2(max(float64(250*time.Millisecond), telling/rate))))
+	return &senders{
+		keys: senderKeys(r.Fair), unit: r.Rate.Unit, halfLife: halfLife, whole: math.Log2(rate * halfLife / math.Ln2),
+		usages: map[sender]usage{}, sweepAt: leastSweep, regulars: newRegulars(r),
+	}
+}
+
+func senderKeys(f policy.Fairness) (keys []senderKey) {
+	for _, network := range networksOf(f.Fields.Src) {
+		keys = append(keys, senderKey{policy.FlowKey{Src: network}, true})
+	}
+	for _, network := range networksOf(f.Fields.Dst) {
+		keys = append(keys, senderKey{policy.FlowKey{Dst: network}, true})
+	}
+	if f.Flow {
+		whole := policy.AddressKey{Used: true, Bits4: 32, Bits6: 128}
+		keys = append(keys, senderKey{policy.FlowKey{Src: whole, Dst: whole, SrcPort: true, DstPort: true, Proto: true}, true})
+	}
+	for _, per := range []policy.FlowKey{{SrcPort: f.Fields.SrcPort}, {DstPort: f.Fields.DstPort}, {Proto: f.Fields.Proto}, {VLAN: f.Fields.VLAN}} {
+		if per != (policy.FlowKey{}) {
+			keys = append(keys, senderKey{per, false})
+		}
+	}
+	return keys
+}
+
+// networksOf returns an address key and the networks that it lies in.
+func networksOf(a policy.AddressKey) []policy.AddressKey {
+	if !a.Used {
+		return nil
+	}
+	networks := []policy.AddressKey{a}
+	for _, bits := range [][2]uint8{{32, 64}, {24, 48}, {16, 32}} {
+		wider := policy.AddressKey{Used: true, Bits4: min(a.Bits4, bits[0]), Bits6: min(a.Bits6, bits[1])}
+		if wider != networks[len(networks)-1] {
+			networks = append(networks, wider)
+		}
+	}
+	return networks
+}
+
+// fall is the halvings that a share has lost. It starts gently, so that one packet
+// more in the bucket's drain does not outweigh an address's leeway. The steep end
+// serves shares of less than a packet, where a halving adds only a half-life of waiting.
+func fall(along float64) float64 { return 2*along + (deepest-2)*math.Pow(along, 3) }
+
+func (s *senders) share(drain float64) float64 { return s.whole - fall(along(drain, calm, s.edge())) }
+
+// edge is the drain at which strangers get nothing.
+func (s *senders) edge() float64 {
+	if s.regulars != nil {
+		return reserve
+	}
+	return 1
+}
+
+func (u usage) faded(now uint64, halfLife float64) float64 {
+	return u.tokens / math.Exp2(float64(now-u.at)/halfLife)
+}
+
+func (s *senders) admits(c *claim) bool {
+	share := s.share(c.drain)
+	if r := s.regulars.find(c); r != nil {
+		ahead := s.whole + math.Log2(regularsMost) - fall(along(c.drain, crowded, 1))
+		return math.Log2(haste*r.usage.faded(c.now, s.halfLife/haste)) < max(share, ahead)
+	}
+	if c.drain >= s.edge() {
+		return false
+	}
+	heaviest, spare := math.Inf(-1), 0.0
+	for _, key := range s.keys {
+		used := math.Log2(s.usages[sender{key.per, c.packet.flow(key.per)}].faded(c.now, s.halfLife))
+		heaviest = max(heaviest, used)
+		if key.isAddress {
+			spare += max(share-max(used, math.Log2(c.tokens)), 0)
+		}
+	}
+	return heaviest < share+spare/leeway
+}
+
+func (s *senders) charge(c *claim) {
+	r := s.regulars.meet(c)
+	switch {
+	case c.drain <= calm:
+	case r != nil:
+		r.usage = usage{r.usage.faded(c.now, s.halfLife/haste) + c.tokens, c.now}
+	default:
+		s.sweep(c.now)
+		for _, key := range s.keys {
+			who := sender{key.per, c.packet.flow(key.per)}
+			used := s.usages[who].faded(c.now, s.halfLife)
+			s.usages[who] = usage{used + s.price(c, math.Log2(used)), c.now}
+		}
+	}
+}
+
+// price is a packet's tokens, unless the share is less than one packet. Then a
+// sender must pause after each, and one that has paused for longer is let off as much.
+func (s *senders) price(c *claim, used float64) float64 {
+	share := s.share(c.drain)
+	pause := math.Log2(c.tokens) - share
+	if pause <= 0 || used < s.whole-deepest {
+		return c.tokens
+	}
+	return c.tokens / math.Exp2(min(max(share-used, 0), savedPauses*pause))
+}
+
+func (s *senders) sweep(now uint64) {
+	if len(s.usages) >= s.sweepAt {
+		maps.DeleteFunc(s.usages, func(_ sender, u usage) bool { return math.Log2(u.faded(now, s.halfLife)) < s.whole-deepest })
+		s.sweepAt = max(leastSweep, 2*len(s.usages))
+	}
+}
+
+func (s *senders) inherit(old *senders) {
+	if s.unit == old.unit {
+		s.usages = old.usages
+	}
+	if s.regulars != nil && old.regulars != nil {
+		s.regulars.inherit(old.regulars)
+	}
+}
