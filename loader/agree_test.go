@@ -159,11 +159,21 @@ func (d *duel) flood(packets, longestTrain, damageOneIn int) {
 	}
 }
 
-// expect fails unless the event came about often. Under -short, too little is sent for that.
+// expect fails unless the event came about often. Under -short, where a few
+// seeds send a tenth as much, the floor is lower and any meter or mark counts.
 func (r tally) expect(t *testing.T, least int, e event) {
 	t.Helper()
-	if !testing.Short() && r[e] < least {
-		t.Errorf("%+v came about %d times, want %d or more", e, r[e], least)
+	got := r[e]
+	if testing.Short() {
+		got, least = 0, max(1, least/500)
+		for other, times := range r {
+			if other.what == e.what && other.outcome == e.outcome {
+				got += times
+			}
+		}
+	}
+	if got < least {
+		t.Errorf("%+v came about %d times, want %d or more", e, got, least)
 	}
 }
 
@@ -225,7 +235,7 @@ func TestAgreeOnOneFeatureAlone(t *testing.T) {
 			d.setParent(r, p.Groups[len(p.Groups)-1:])
 		},
 	}
-	duels(t, 2*len(features)*len(everyMeter), 3, func(d *dice, p *policy.Policy, seed int) {
+	duels(t, 2*len(features)*len(everyMeter), len(everyMeter), func(d *dice, p *policy.Policy, seed int) {
 		feature := seed % len(features)
 		if needsGroups := feature == len(features)-1; needsGroups {
 			d.addGroups(p, 1+d.IntN(3))

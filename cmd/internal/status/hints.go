@@ -18,7 +18,7 @@ import (
 func (s *Status) Hints() []string {
 	var hints []string
 	mistakes := review.Warnings(s.Policy, review.Link{Name: s.Name, LargestFrame: s.LargestFrame, VLANOffload: s.VLANOffload})
-	for _, hint := range slices.Concat(placement.Unshaped(s.Device), []string{s.unconfirmed(), s.overflow(), s.genericMode()}, mistakes, []string{s.idleRules()}) {
+	for _, hint := range slices.Concat(placement.Unshaped(s.Device), []string{s.unconfirmed(), s.overflow()}, placement.Warnings(s.Device), mistakes, []string{s.idleRules()}) {
 		if hint != "" {
 			hints = append(hints, report.Text(hint))
 		}
@@ -51,17 +51,6 @@ func (s *Status) overflow() string {
 	}
 	return fmt.Sprintf("overflow: %s found no room for a bucket in %s; raise max-flows there",
 		english.Plural(int(packets), "packet", ""), firstFew(names))
-}
-
-func (s *Status) genericMode() string {
-	if s.Mode != loader.Generic {
-		return ""
-	}
-	hint := "generic mode is slower, and counts frames that the kernel has merged as one packet"
-	if s.Fallback != "" {
-		hint += "; native mode was refused: " + s.Fallback
-	}
-	return hint
 }
 
 // idleRules keeps quiet until the device has had traffic.

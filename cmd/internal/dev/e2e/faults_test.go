@@ -112,19 +112,23 @@ func TestFailedAllocationChangesNothing(t *testing.T) {
 	noMemory := func(*os.Process) unix.Errno { return unix.ENOMEM }
 	forEachTransition(t, func(h *host, args string, prepare func(), before, after string) {
 		prepare()
-		for n := 1; ; n++ {
+		for n, failures := 1, 0; ; n++ {
 			p, reached := h.failNth(args, n, allocates, noMemory)
 			// The library survives the loss of some of its probes for kernel features.
 			survived, want := p.ProcessState.Success(), after
 			if !survived {
 				p.exits(1)
-				want = before
+				want, failures = before, failures+1
 			}
 			h.wantShown(want)
 			h.wantEnforced(want)
 			if !reached {
 				p.exits(0)
 				h.t.Logf("failed each of %d allocations", n-1)
+				// Only a detach can do without new maps.
+				if failures == 0 && after != noPolicer {
+					h.t.Errorf("none of %d failed allocations made the command fail", n-1)
+				}
 				return
 			}
 			if survived {

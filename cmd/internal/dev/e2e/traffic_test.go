@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"net"
 	"net/netip"
@@ -12,7 +11,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
-	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/bedtest"
 )
 
 // The floods' bucket holds a second of its rate, so that a sender loses no tokens
@@ -72,48 +70,22 @@ func TestTwoCPUsFloodOneGroup(t *testing.T) {
 	})
 }
 
-func TestTCPGetsItsRateWithTheDefaultBurst(t *testing.T) {
+// How near TCP comes to its rate depends on the machine's load, so that figure is
+// the benchmark's. The floor here only shows that the connection did not stall.
+func TestTCPNeverGetsMoreThanItsRate(t *testing.T) {
 	notWhenShort(t)
-	bedtest.Need(t, "iperf3")
+	const bytesPerSecond, defaultBurst = 100e6 / 8, 0.25
 	inBothModes(t, func(t *testing.T, h *host) {
 		must(t, h.bed.Address())
-		for _, megabits := range []float64{10, 100, 1000} {
-			h.apply(fmt.Sprintf("rules: [{name: tcp-%v, match: {proto: tcp}, rate: %[1]vmbit}]", megabits))
-			// A busy machine can only lower the figure, so a low one is taken again.
-			var share float64
-			for try := 0; try < 3 && share < 0.9; try++ {
-				share = h.goodput() / (megabits * 1e6)
-				t.Logf("%vmbit: goodput is %.1f%% of the rate", megabits, 100*share)
-			}
-			// The ceiling only shows that the rule applies. The first burst adds a twelfth
-			// to a run of three seconds, and iperf3 may start its clock late.
-			if share < 0.9 || share > 1.5 {
-				t.Errorf("%vmbit: goodput is %.1f%% of the rate, want 90%% to 150%%", megabits, 100*share)
-			}
+		h.ok("set b0 tcp --proto tcp --rate 100mbit")
+		arrived, within, err := h.bed.Transfer(2 * time.Second)
+		must(t, err)
+		got, most := float64(arrived), bytesPerSecond * (defaultBurst + within.Seconds())
+		t.Logf("%.0f bytes arrived: %.1f%% of the bound", got, 100*got/most)
+		if got > most || got < most/4 {
+			t.Errorf("%.0f bytes arrived within %v, want %.0f at most, and a quarter of that at least", got, within, most)
 		}
 	})
-}
-
-// goodput runs iperf3 across the bed, and returns the bits a second that arrived.
-func (h *host) goodput() float64 {
-	h.t.Helper()
-	server := command(h.t, "iperf3 --server --one-off --bind "+testbed.DeviceIPv4.String())
-	must(h.t, h.namespace.Start(server.Cmd))
-	var report struct {
-		End struct {
-			Received struct {
-				Rate float64 `json:"bits_per_second"`
-			} `json:"sum_received"`
-		}
-	}
-	eventually(h.t, "iperf3 has connected", func() bool {
-		client := command(h.t, "iperf3 --json --time 3 --client "+testbed.DeviceIPv4.String())
-		client.ended(h.bed.Outside.Run(client.Cmd))
-		must(h.t, json.Unmarshal([]byte(client.output()), &report))
-		return report.End.Received.Rate > 0
-	})
-	server.ended(server.Wait()).exits(0)
-	return report.End.Received.Rate
 }
 
 func TestJumboFramesAreChargedInFull(t *testing.T) {
