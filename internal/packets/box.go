@@ -16,11 +16,13 @@ type Box struct {
 	Tests FieldSet
 	// Families is one family if the box tests an address.
 	Families policy.Family
+	// Lists narrows the box further, by entries that only the data path knows.
+	Lists Listing
 }
 
 // Covers reports whether b has every packet of other.
 func (b *Box) Covers(other *Box) bool {
-	if b.Tests&^other.Tests != 0 {
+	if b.Tests&^other.Tests != 0 || !b.Lists.FollowsFrom(other.Lists) {
 		return false
 	}
 	for f, s := range b.Sets {
@@ -31,7 +33,7 @@ func (b *Box) Covers(other *Box) bool {
 	return true
 }
 
-// Meets reports whether the boxes have a packet in common.
+// Meets reports whether the boxes have a packet in common, given entries in their lists.
 func (b *Box) Meets(other *Box) bool {
 	for f, s := range b.Sets {
 		if !s.Meets(other.Sets[f]) {
@@ -67,6 +69,9 @@ func (r Region) Meets(other Region) bool {
 // Maker makes regions. It gives equal sets one address, so that they compare
 // cheaply. The zero Maker is ready for use.
 type Maker struct {
+	// Lists gives each list its bit in a Listing. Those that it lacks are added as they are met.
+	Lists []string
+
 	known map[string]*Set
 	spans []Span
 	edges []Point
@@ -74,8 +79,11 @@ type Maker struct {
 }
 
 // Append adds the boxes of a match: one for each family if it has addresses,
-// else one, and none that would be empty.
+// else one, and none that would be empty. The lists in src or dst get boxes apart from its prefixes.
 func (mk *Maker) Append(r Region, m *policy.Match) Region {
+	if len(m.SrcLists)+len(m.DstLists) > 0 {
+		return mk.appendListed(r, m)
+	}
 	families, start := cmp.Or(m.Family, policy.IPv4|policy.IPv6), len(r)
 	if len(m.Src)+len(m.Dst) == 0 {
 		return mk.appendBox(r, m, families)

@@ -26,6 +26,8 @@ const (
 	DSCP
 	VLAN
 	Length
+	SrcMAC
+	DstMAC
 	Fields
 )
 
@@ -50,10 +52,15 @@ var fields = [Fields]struct {
 	DSCP:    {8, 63, numbers(func(m *policy.Match) []policy.Range { return m.DSCP })},
 	VLAN:    {9, Untagged, numbers(func(m *policy.Match) []policy.Range { return m.VLAN })},
 	Length:  {10, math.MaxUint32, numbers(func(m *policy.Match) []policy.Range { return m.Length })},
+	SrcMAC:  {12, NoMAC, macs(func(m *policy.Match) []policy.MAC { return m.SrcMAC })},
+	DstMAC:  {13, NoMAC, macs(func(m *policy.Match) []policy.MAC { return m.DstMAC })},
 }
 
 // Untagged is the VLAN of a frame without a tag, which no vlan key accepts.
 const Untagged = 4096
+
+// NoMAC is both addresses of a frame without an Ethernet header, which no key accepts.
+const NoMAC = 1 << 48
 
 // Slot is the field's index among the 64-bit words of a parsed packet. The low
 // half of an address is in the next.
@@ -83,6 +90,19 @@ func appendRanges(to []Span, ranges []policy.Range) []Span {
 		to = append(to, Numbers(uint64(r.First), uint64(r.Last)))
 	}
 	return to
+}
+
+func macs(key func(*policy.Match) []policy.MAC) reader {
+	return func(to []Span, m *policy.Match, _ policy.Family) []Span {
+		if len(key(m)) == 0 {
+			return append(to, everything)
+		}
+		for _, mac := range key(m) {
+			n := uint64(binary.BigEndian.Uint16(mac[:]))<<32 | uint64(binary.BigEndian.Uint32(mac[2:]))
+			to = append(to, Numbers(n, n))
+		}
+		return to
+	}
 }
 
 func addresses(key func(*policy.Match) []netip.Prefix) reader {

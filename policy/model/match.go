@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/xdp-policer/policer/policy"
 )
@@ -12,17 +13,18 @@ type Flow struct {
 	Src, Dst               netip.Prefix
 	SrcPort, DstPort, VLAN uint16
 	Proto                  uint8
+	SrcMAC, DstMAC         policy.MAC
 }
 
 // Classify returns a frame's flow under per, and whether the frame meets m. A
 // malformed frame has the zero Flow and meets nothing. The frame and its length
-// are as for [Policer.Run].
+// are as for [Policer.Run]. Every list counts as empty.
 func Classify(m *policy.Match, per policy.FlowKey, frame []byte, length int) (Flow, bool) {
 	p, ok := parse(Frame{Data: frame, Length: length})
 	if !ok {
 		return Flow{}, false
 	}
-	return p.flow(per), p.meets(m)
+	return p.flow(per), p.meets(m, nil)
 }
 
 func (p *packet) flow(per policy.FlowKey) Flow {
@@ -39,6 +41,12 @@ func (p *packet) flow(per policy.FlowKey) Flow {
 	if per.Proto {
 		f.Proto = p.proto
 	}
+	if per.SrcMAC {
+		f.SrcMAC = p.mac(srcMACAt)
+	}
+	if per.DstMAC {
+		f.DstMAC = p.mac(dstMACAt)
+	}
 	return f
 }
 
@@ -52,7 +60,7 @@ func keyPrefix(a netip.Addr, key policy.AddressKey) netip.Prefix {
 	return netip.PrefixFrom(a, int(key.Bits6)).Masked()
 }
 
-func (p *packet) meets(m *policy.Match) bool {
+func (p *packet) meets(m *policy.Match, known lists) bool {
 	families := m.Family
 	if families == 0 {
 		families = policy.IPv4 | policy.IPv6
@@ -61,8 +69,10 @@ func (p *packet) meets(m *policy.Match) bool {
 		return false
 	}
 	isIP := p.ip != nil
-	return inPrefixes(m.Src, p.src) &&
-		inPrefixes(m.Dst, p.dst) &&
+	return known.allow(m.Src, m.SrcLists, p.src) &&
+		known.allow(m.Dst, m.DstLists, p.dst) &&
+		p.hasMAC(m.SrcMAC, srcMACAt) &&
+		p.hasMAC(m.DstMAC, dstMACAt) &&
 		inRanges(m.Proto, isIP, uint32(p.proto)) &&
 		inRanges(m.SrcPort, p.hasPorts, uint32(p.srcPort)) &&
 		inRanges(m.DstPort, p.hasPorts, uint32(p.dstPort)) &&
@@ -79,17 +89,20 @@ func (p *packet) meetsFlags(want policy.TCPFlags) bool {
 		p.hasTCPFlags && p.tcpFlags&want.Set == want.Set && p.tcpFlags&want.Clear == 0
 }
 
-// inPrefixes holds for an empty list, which is a key that was not given.
-func inPrefixes(prefixes []netip.Prefix, a netip.Addr) bool {
-	for _, prefix := range prefixes {
-		if prefix.Contains(a) {
-			return true
-		}
+const dstMACAt, srcMACAt = 0, 6
+
+func (p *packet) mac(at int) policy.MAC {
+	if p.ethernet == nil {
+		return policy.MAC{}
 	}
-	return len(prefixes) == 0
+	return policy.MAC(p.ethernet[at:])
 }
 
-// inRanges is inPrefixes for a field that a packet may lack.
+func (p *packet) hasMAC(wanted []policy.MAC, at int) bool {
+	return len(wanted) == 0 || p.ethernet != nil && slices.Contains(wanted, p.mac(at))
+}
+
+// inRanges holds for no ranges, which is a key that was not given.
 func inRanges(ranges []policy.Range, present bool, value uint32) bool {
 	for _, r := range ranges {
 		if present && r.First <= value && value <= r.Last {

@@ -18,6 +18,7 @@ import (
 // safe for concurrent use.
 type Policer struct {
 	rules, groups        []level
+	lists                lists
 	dropsMalformed       bool
 	unmatched, malformed policy.Counter
 	now                  uint64
@@ -43,11 +44,17 @@ type level struct {
 
 // New returns a policer with full buckets. The policy's lists of prefixes and
 // ranges must not change while it is in use.
-func New(p *policy.Policy) (*Policer, error) {
+func New(p *policy.Policy) (*Policer, error) { return withLists(p, nil) }
+
+func withLists(p *policy.Policy, before lists) (*Policer, error) {
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
-	m := &Policer{rules: newLevels(p.Rules), groups: newLevels(p.Groups), dropsMalformed: p.DropsMalformed()}
+	known, err := newLists(p.Lists, before)
+	if err != nil {
+		return nil, err
+	}
+	m := &Policer{lists: known, rules: newLevels(p.Rules), groups: newLevels(p.Groups), dropsMalformed: p.DropsMalformed()}
 	groups := map[string]*level{}
 	for i := range m.groups {
 		groups[m.groups[i].Name] = &m.groups[i]
@@ -97,7 +104,7 @@ func (m *Policer) RunFrame(now uint64, f Frame) policy.Verdict {
 		return policy.Verdict{Rule: -1, Malformed: true, Dropped: m.dropsMalformed}
 	}
 	for i := range m.rules {
-		if rule := &m.rules[i]; p.meets(&rule.Match) {
+		if rule := &m.rules[i]; p.meets(&rule.Match, m.lists) {
 			if rule.delays() {
 				v := m.shape(rule, &p)
 				v.Rule = i

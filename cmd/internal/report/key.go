@@ -47,6 +47,12 @@ func Key(per policy.FlowKey, f model.Flow) string {
 	if per.VLAN {
 		text = strconv.AppendUint(append(text, " vlan "...), uint64(f.VLAN), 10)
 	}
+	if per.SrcMAC {
+		text = append(text, " src-mac "+f.SrcMAC.String()...)
+	}
+	if per.DstMAC {
+		text = append(text, " dst-mac "+f.DstMAC.String()...)
+	}
 	if len(text) == 0 {
 		return "(all)"
 	}

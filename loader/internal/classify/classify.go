@@ -1,7 +1,7 @@
 // Package classify compiles rules into the flat table that the XDP program
 // walks to find a packet's first matching rule.
 //
-// A packet is eleven 64-bit fields:
+// A packet is these 64-bit fields:
 //
 //	0, 1  source address, high and low half (IPv4: the low 32 bits of high)
 //	2, 3  destination address, likewise
@@ -11,6 +11,10 @@
 //	8     DSCP
 //	9     VLAN id, or 4096 if untagged
 //	10    frame length
+//	12,13 source and destination MAC address, or 2^48 without an Ethernet header
+//
+// Fields 32+i and 48+i are 1 if the source or the destination address is in list i,
+// and else 0. They are looked up when a node asks.
 //
 // The classes are IPv4, IPv6, not IP and neighbour discovery; fragment is 0 for
 // none, 1 for the first and 2 for a later one. A field that a packet lacks is 0.
@@ -59,16 +63,19 @@ const (
 	treeSize     = 8
 )
 
+// FirstListField asks whether the source address is in the first list.
+const FirstListField = 32
+
 var le = binary.LittleEndian
 
-// Compile builds the table for valid rules. The same rules give the same bytes.
-func Compile(rules []policy.Rule) (*Table, error) {
-	return compile(rules, defaultSlack, largestTable)
+// Compile builds the table for a valid policy's rules and lists. The same rules give the same bytes.
+func Compile(rules []policy.Rule, lists ...policy.List) (*Table, error) {
+	return compile(rules, lists, defaultSlack, largestTable)
 }
 
-func compile(rules []policy.Rule, slack, largest int) (*Table, error) {
+func compile(rules []policy.Rule, lists []policy.List, slack, largest int) (*Table, error) {
 	f := forest{largest: largest}
-	f.plant(termsOf(rules), slack)
+	f.plant(termsOf(rules, lists), slack)
 	if f.size() > largest {
 		return nil, fmt.Errorf("the rules need a lookup table above the limit of %d MiB: "+
 			"use fewer rules, or shorter lists of addresses and ports in them", largest>>20)
@@ -82,8 +89,8 @@ func (f *forest) table() *Table {
 	start := treeSize * (len(f.trees) + 1)
 	nodes := t.Data[start:][:copy(t.Data[start:], f.nodes)]
 
-	depths := make([]uint8, len(nodes)/nodeAlign)
-	relocate := func(to []byte, e entry) (depth uint8) {
+	depths := make([]uint32, len(nodes)/nodeAlign)
+	relocate := func(to []byte, e entry) (depth uint32) {
 		if e&leafBit == 0 {
 			depth = depths[e/nodeAlign]
 			e += entry(start)
@@ -94,7 +101,7 @@ func (f *forest) table() *Table {
 	// A node comes after all that it points to, so one pass finds every depth.
 	for at := 0; at < len(nodes); {
 		entries, size := readNode(nodes[at:])
-		var below uint8
+		var below uint32
 		for ; len(entries) > 0; entries = entries[entrySize:] {
 			below = max(below, relocate(entries, entry(le.Uint32(entries))))
 		}

@@ -2,6 +2,7 @@ package classify
 
 import (
 	"bytes"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -10,7 +11,7 @@ import (
 
 func mustCompile(tb testing.TB, rules []policy.Rule, slack int) *Table {
 	tb.Helper()
-	table, err := compile(rules, slack, largestTable)
+	table, err := compile(rules, someLists, slack, largestTable)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -105,6 +106,17 @@ func TestSteps(t *testing.T) {
 	}
 }
 
+func TestListIsAskedLast(t *testing.T) {
+	rules := []policy.Rule{{Match: policy.Match{SrcLists: []string{"a"}, DstPort: one(53)}}}
+	table := mustCompile(t, rules, defaultSlack)
+	for port, want := range map[uint32]int{53: 2, 80: 1} {
+		host := netip.MustParseAddr("192.0.2.1")
+		if _, steps := walk(table, packet{src: host, dst: host, proto: 17, dport: port}); steps != want {
+			t.Errorf("a packet to port %d takes %d steps, want %d", port, steps, want)
+		}
+	}
+}
+
 func TestEmptyTableIsAnEndMarkAndPadding(t *testing.T) {
 	want := append(bytes.Repeat([]byte{0xff}, 8), make([]byte, 32)...)
 	if got := mustCompile(t, nil, defaultSlack).Data; !bytes.Equal(got, want) {
@@ -113,7 +125,7 @@ func TestEmptyTableIsAnEndMarkAndPadding(t *testing.T) {
 }
 
 func TestRefusesATableAboveTheLimit(t *testing.T) {
-	_, err := compile(each(randomHost)(seeded(1), 50_000), defaultSlack, 1<<20)
+	_, err := compile(each(randomHost)(seeded(1), 50_000), nil, defaultSlack, 1<<20)
 	if err == nil || !strings.Contains(err.Error(), "limit of 1 MiB") {
 		t.Errorf("got %v, want an error that names the limit", err)
 	}

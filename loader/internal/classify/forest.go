@@ -97,7 +97,7 @@ func (f *forest) try(terms []*term, slack int) bool {
 		b.budget = min(slack+allowance(terms), f.largest)
 	}
 	spare := min(slack/slackPerSpareCell, leastSpare+sparePerTerm*len(terms))
-	root := b.subtree(terms, 1<<packets.Fields-1, spare)
+	root := b.subtree(terms, listed|(listed-1), spare)
 	if b.overrun() {
 		f.nodes = b.data[:b.start]
 		return false

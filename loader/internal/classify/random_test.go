@@ -61,6 +61,14 @@ func (d dice) proto() uint32 { return pick(d, 1, 6, 6, 17, 58, 132, 136, d.Uint3
 
 func one(v uint32) []policy.Range { return []policy.Range{{First: v, Last: v}} }
 
+func (d dice) mac() policy.MAC {
+	return pick(d, policy.MAC{}, policy.MAC{5: 1}, policy.MAC{0: 1}, policy.MAC{255, 255, 255, 255, 255, 255})
+}
+
+func (d dice) lists() []string {
+	return []string{"a", "b", "c", "last"}[d.IntN(3):][:1+d.IntN(2)]
+}
+
 // match gives each key a chance of one in rarity, and each address twice that.
 func (d dice) match(rarity int) policy.Match {
 	var m policy.Match
@@ -85,6 +93,10 @@ func (d dice) match(rarity int) policy.Match {
 		func() {
 			m.TCPFlags = pick(d, policy.TCPFlags{}, policy.TCPFlags{Set: 1 << d.IntN(8), Clear: 16 >> d.IntN(8)})
 		},
+		func() { m.SrcMAC = []policy.MAC{d.mac(), d.mac()} },
+		func() { m.DstMAC = []policy.MAC{d.mac(), d.mac()} },
+		func() { m.SrcLists = d.lists() },
+		func() { m.DstLists = d.lists() },
 		func() { m.Fragment = pick(d, policy.OnlyFragments, policy.NoFragments) },
 	} {
 		if d.IntN(rarity) == 0 {
@@ -129,9 +141,13 @@ func (d dice) probe(rules []policy.Rule) packet {
 	a, b := &rules[d.IntN(len(rules))].Match, &rules[d.IntN(len(rules))].Match
 	b = pick(d, a, b)
 	p := packet{vlan: d.nearNumber(either(a.VLAN, b.VLAN), 4096), frameSize: d.nearNumber(either(a.Length, b.Length), math.MaxUint32)}
+	if d.IntN(8) > 0 {
+		p.macs = [2]*policy.MAC{new(d.mac()), new(d.mac())}
+	}
 	if d.IntN(16) == 0 {
 		return p
 	}
+	p.lists = [2][]string{pick(d, nil, d.lists(), a.SrcLists), pick(d, nil, d.lists(), b.DstLists)}
 	size := pick(d, 4, 16)
 	p.src, p.dst = d.nearAddress(either(a.Src, b.Src), size), d.nearAddress(either(a.Dst, b.Dst), size)
 	p.proto = d.nearNumber(either(a.Proto, one(d.proto())), 255)

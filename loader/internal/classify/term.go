@@ -15,13 +15,22 @@ type term struct {
 	anyProto bool
 }
 
-func termsOf(rules []policy.Rule) (terms []*term) {
+// listed stands among the fields that a term tests if it names a list. No cut closes it.
+const listed packets.FieldSet = 1 << packets.Fields
+
+func termsOf(rules []policy.Rule, lists []policy.List) (terms []*term) {
 	var maker packets.Maker
+	for _, l := range lists {
+		maker.Lists = append(maker.Lists, l.Name)
+	}
 	var region packets.Region
 	for i := range rules {
 		m := &rules[i].Match
 		region = maker.Append(region[:0], m)
 		for _, box := range region {
+			if box.Lists != (packets.Listing{}) {
+				box.Tests |= listed
+			}
 			terms = append(terms, &term{box, uint32(len(terms)), leafBit | entry(i), len(m.Proto) == 0 && !packets.ReadsTransport(m)})
 		}
 	}

@@ -2,8 +2,10 @@ package classify
 
 import (
 	"math"
+	"slices"
 
 	"github.com/xdp-policer/policer/internal/packets"
+	"github.com/xdp-policer/policer/policy"
 )
 
 // What each part of a build is charged as work, roughly in proportion to its time.
@@ -56,9 +58,38 @@ func (b *builder) subtree(terms []*term, open packets.FieldSet, spare int) entry
 		return e
 	}
 	key := string(b.key)
-	e := b.branch(terms, choose(terms, open), open, spare)
+	var e entry
+	if terms[0].Tests&open == listed {
+		e = b.askLists(terms, open, spare)
+	} else {
+		e = b.branch(terms, choose(terms, open), open, spare)
+	}
 	b.built[key] = e
 	return e
+}
+
+// askLists takes terms of which the first holds if its lists do. A lookup in a list
+// costs more than many nodes, so it waits until nothing else can rule the term out.
+func (b *builder) askLists(terms []*term, open packets.FieldSet, spare int) entry {
+	asked := terms[0].Lists
+	rest := slices.DeleteFunc(slices.Clone(terms), func(t *term) bool { return asked.FollowsFrom(t.Lists) })
+	if b.work += workPerTerm * len(terms); b.overrun() {
+		return noRule
+	}
+	otherwise := b.subtree(rest, open, spare)
+	anyOf := func(firstField uint8, lists uint32, then entry) entry {
+		if lists == 0 {
+			return then
+		}
+		e := otherwise
+		for i := policy.MaxLists - 1; i >= 0; i-- {
+			if lists&(1<<i) != 0 {
+				e = b.store(node{base: 1, field: firstField + uint8(i), outside: e}, []entry{then})
+			}
+		}
+		return e
+	}
+	return anyOf(FirstListField, asked.Src, anyOf(FirstListField+policy.MaxLists, asked.Dst, terms[0].leaf))
 }
 
 // choose picks the field whose cut should copy the fewest terms.

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -14,7 +15,12 @@ type packet struct {
 	discovery                                   bool
 	fragment, proto                             uint32
 	sport, dport, detail, dscp, vlan, frameSize uint32
+	// macs and lists are the source's, then the destination's. A nil MAC is a frame without one.
+	macs  [2]*policy.MAC
+	lists [2][]string
 }
+
+var someLists = []policy.List{{Name: "a"}, {Name: "b"}, {Name: "c"}, 15: {Name: "last"}}
 
 func (p packet) hasPorts() bool {
 	return p.fragment < 2 && slices.Contains([]uint32{6, 17, 132, 136}, p.proto)
@@ -36,12 +42,22 @@ func (p packet) family() policy.Family {
 	return policy.Other
 }
 
-func (p packet) fields() [11]uint64 {
+func (p packet) fields() [64]uint64 {
 	class := map[policy.Family]uint32{policy.IPv6: 1, policy.Other: 2}[p.family()]
 	if p.discovery {
 		class = 3
 	}
-	var f [11]uint64
+	var f [64]uint64
+	for i, mac := range p.macs {
+		if f[packets.SrcMAC.Slot()+uint8(i)] = 1 << 48; mac != nil {
+			f[packets.SrcMAC.Slot()+uint8(i)] = binary.BigEndian.Uint64(append([]byte{0, 0}, mac[:]...))
+		}
+		for j, l := range someLists {
+			if slices.Contains(p.lists[i], l.Name) {
+				f[32+16*i+j] = 1
+			}
+		}
+	}
 	for i, a := range []netip.Addr{p.src, p.dst} {
 		if raw := a.AsSlice(); a.Is4() {
 			f[2*i] = uint64(binary.BigEndian.Uint32(raw))
@@ -67,15 +83,20 @@ func firstMatch(rules []policy.Rule, p packet) int {
 
 func matches(m *policy.Match, p packet) bool {
 	ip := p.src.IsValid()
-	within := func(prefixes []netip.Prefix, a netip.Addr) bool {
-		return len(prefixes) == 0 || slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(a) })
+	within := func(prefixes []netip.Prefix, a netip.Addr, lists, holders []string) bool {
+		return len(prefixes)+len(lists) == 0 || slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Contains(a) }) ||
+			slices.ContainsFunc(lists, func(name string) bool { return slices.Contains(holders, name) })
+	}
+	isOne := func(macs []policy.MAC, mac *policy.MAC) bool {
+		return len(macs) == 0 || mac != nil && slices.Contains(macs, *mac)
 	}
 	among := func(ranges []policy.Range, present bool, v uint32) bool {
 		return len(ranges) == 0 ||
 			present && slices.ContainsFunc(ranges, func(r policy.Range) bool { return r.First <= v && v <= r.Last })
 	}
 	flags := uint8(p.detail)
-	return within(m.Src, p.src) && within(m.Dst, p.dst) &&
+	return within(m.Src, p.src, m.SrcLists, p.lists[0]) && within(m.Dst, p.dst, m.DstLists, p.lists[1]) &&
+		isOne(m.SrcMAC, p.macs[0]) && isOne(m.DstMAC, p.macs[1]) &&
 		(m.Family == 0 && ip || m.Family&p.family() != 0) &&
 		(!p.discovery || len(m.ICMPType) > 0) &&
 		among(m.Proto, ip, p.proto) && among(m.DSCP, ip, p.dscp) &&
