@@ -55,6 +55,7 @@ func (d *duel) edit(reshape bool) {
 	must(d.t, d.model.Apply(d.now, next))
 }
 
+//kernels:chosen
 func TestAgreeAcrossEdits(t *testing.T) {
 	const rules = 6
 	duels(t, 12, 2, func(d *dice, p *policy.Policy, seed int) {

@@ -198,6 +198,7 @@ func (r tally) expectEveryOutcome(t *testing.T, least int) {
 	}
 }
 
+//kernels:chosen
 func TestAgreeOnPoliciesWithEverything(t *testing.T) {
 	reached := duels(t, 50, 2, func(d *dice, p *policy.Policy, _ int) {
 		d.addGroups(p, d.IntN(4))
@@ -223,6 +224,8 @@ func TestAgreeOnPoliciesWithEverything(t *testing.T) {
 }
 
 // The program is specialised as it loads, so a feature alone runs other code than in company.
+//
+//kernels:chosen
 func TestAgreeOnOneFeatureAlone(t *testing.T) {
 	features := []func(*dice, *policy.Policy, *policy.Rule){
 		func(*dice, *policy.Policy, *policy.Rule) {},

@@ -9,6 +9,7 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
+//kernels:chosen
 func TestLargePoliciesLoad(t *testing.T) {
 	subscribers, hosts := 200_000, 1_000_000
 	if testing.Short() {

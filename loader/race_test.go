@@ -91,6 +91,7 @@ func (r *race) editUntil(t *testing.T, done <-chan struct{}, policies [2]*policy
 	}
 }
 
+//kernels:chosen
 func TestTwoCPUsNeverExceedAKeysBoundInATinyTable(t *testing.T) {
 	const table = "max-flows: 4, overflow: drop, burst: 1, rate: %dpps"
 	for name, text := range map[string]string{

@@ -67,6 +67,8 @@ func saveThisLayout(t *testing.T) {
 }
 
 // A change to the stored state fails here, until it has a layout version of its own.
+//
+//kernels:chosen
 func TestTakesOverFromEveryRelease(t *testing.T) {
 	if *saveSnapshot {
 		t.Run("save", saveThisLayout)

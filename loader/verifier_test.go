@@ -23,6 +23,7 @@ rules:
   - {name: sliding, per: src, rate: 10pps, algorithm: sliding-window, window: 1s}
 `
 
+//kernels:chosen
 func TestEveryFeatureLeavesHalfTheVerifiersBudget(t *testing.T) {
 	needKernel(t)
 	const budget = 1_000_000
