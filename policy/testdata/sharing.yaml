@@ -6,7 +6,7 @@ groups:
   - name: site
     description: "Zürich, \"north\": #1"
     fair: children
-    rate: 1gbit  # default burst: 31250000 bytes
+    rate: 1gbit  # default burst: 125000000 bytes
 rules:
   - name: login
     per: src
