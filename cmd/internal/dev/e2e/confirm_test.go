@@ -39,7 +39,9 @@ func (h *host) onTrial(within time.Duration) (before, trial string) {
 }
 
 // leftRunning lists the binary's processes in the host's namespace.
-func (h *host) leftRunning() (pids []int) {
+func (h *host) leftRunning() []int { return h.running(binary) }
+
+func (h *host) running(path string) (pids []int) {
 	h.t.Helper()
 	ours, err := os.Readlink(h.namespace.Path())
 	must(h.t, err)
@@ -47,7 +49,7 @@ func (h *host) leftRunning() (pids []int) {
 	must(h.t, err)
 	for _, folder := range folders {
 		program, _ := os.Readlink(folder + "/exe")
-		if namespace, _ := os.Readlink(folder + "/ns/net"); namespace == ours && program == binary {
+		if namespace, _ := os.Readlink(folder + "/ns/net"); namespace == ours && program == path {
 			pid, _ := strconv.Atoi(filepath.Base(folder))
 			pids = append(pids, pid)
 		}
