@@ -19,7 +19,7 @@ go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/interna
 as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_BINARY=$(CURDIR)/policer' \
 	'POLICER_RELEASED=$(shell go run ./cmd/internal/dev/release/path)'
 
-.PHONY: build generate test test-kernels test-protocol fuzz lint bench demo install package clean
+.PHONY: build generate test test-kernels compare-shapers test-protocol fuzz lint bench demo install package clean
 
 build:
 	$(go_build) -o policer ./cmd/policer
@@ -34,6 +34,9 @@ test: build
 
 test-kernels:
 	go run ./cmd/internal/dev/kernels -kernel $(KERNELS)
+
+compare-shapers:
+	go run ./cmd/internal/dev/kernels -kernel 6.12 -cpus 1 -own-clock -short=false -v -run 'TestShapersSideBySide' ./cmd/internal/dev/e2e
 
 # spin exits 0 whatever it finds. Taking each safeguard out shows that the model can fail.
 test-protocol:

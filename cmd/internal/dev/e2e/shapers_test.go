@@ -129,7 +129,7 @@ func wantWithin(t *testing.T, percent float64, got, want float64) {
 	}
 }
 
-// "make compare-shapers" runs this. It needs a quiet machine, and some five minutes.
+// "make compare-shapers" runs this.
 func TestShapersSideBySide(t *testing.T) {
 	notWhenShort(t)
 	const tcpShare, udpShare = tcpPayload / 1514.0, udpPayload / 1514.0

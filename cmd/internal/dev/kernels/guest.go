@@ -29,6 +29,8 @@ type suite struct {
 	packages []string
 	flags    []string
 	cpus     int
+	// ownClock makes time pass with the guest's instructions, whatever else the host does.
+	ownClock bool
 	timeout  time.Duration
 }
 
@@ -52,7 +54,7 @@ func (s suite) runOn(ctx context.Context, k kernel) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	return boot(ctx, k.arch, s.cpus, filepath.Join(cache, "vmlinuz"), filepath.Join(stage, "initrd"))
+	return s.boot(ctx, k.arch, filepath.Join(cache, "vmlinuz"), filepath.Join(stage, "initrd"))
 }
 
 // fetch returns the folder that holds the kernel's vmlinuz and base.cpio. Its name
@@ -108,15 +110,20 @@ var machines = map[string]struct{ qemu, model, cpu, console string }{
 
 // boot runs a guest to its end. Its only network is two virtio-net cards on one hub,
 // which the tests know by their addresses.
-func boot(ctx context.Context, arch string, cpus int, vmlinuz, initrd string) error {
+func (s suite) boot(ctx context.Context, arch, vmlinuz, initrd string) error {
 	machine := machines[arch]
 	cmd := exec.CommandContext(ctx, machine.qemu,
-		"-machine", machine.model, "-cpu", machine.cpu, "-accel", "tcg,thread=multi", "-smp", strconv.Itoa(cpus), "-m", "4G",
+		"-machine", machine.model, "-cpu", machine.cpu, "-smp", strconv.Itoa(s.cpus), "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-nic", "none",
 		"-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,mac=02:00:00:00:00:0a,romfile=",
 		"-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,mac=02:00:00:00:00:0b,romfile=",
 		"-kernel", vmlinuz, "-initrd", initrd,
 		"-append", "console="+machine.console+" quiet mitigations=off panic=-1 oops=panic")
+	if s.ownClock {
+		cmd.Args = append(cmd.Args, "-accel", "tcg", "-icount", "shift=0,sleep=off")
+	} else {
+		cmd.Args = append(cmd.Args, "-accel", "tcg,thread=multi")
+	}
 	var console bytes.Buffer
 	cmd.Stdout, cmd.Stderr = io.MultiWriter(os.Stdout, &console), os.Stderr
 	if err := cmd.Run(); err != nil {
