@@ -11,7 +11,6 @@ import (
 	"github.com/xdp-policer/policer/cmd/internal/follow"
 	"github.com/xdp-policer/policer/cmd/internal/metrics"
 	"github.com/xdp-policer/policer/loader"
-	"github.com/xdp-policer/policer/policy"
 )
 
 type runFlags struct {
@@ -59,7 +58,6 @@ func (f *runFlags) run(cmd *cobra.Command, hook, path string) error {
 
 	follower := &follow.Follower{
 		Hook: hook, Path: path, Options: f.options,
-		Read: func(path string) (*policy.Policy, error) { return readPolicy(cmd, path) },
 		// Policing must not depend on whether the log can be written.
 		Changed: func(c *loader.Change) { _ = reportApply(cmd, c, f.options, nil) },
 		Failed:  func(err error) { remark(cmd, "not applied: %v", err) },
@@ -67,7 +65,10 @@ func (f *runFlags) run(cmd *cobra.Command, hook, path string) error {
 	follower.Reload()
 	f.exporter.Failed = func(err error) { remark(cmd, "%v", err) }
 	f.exporter.Followed = func() string { return follower.State().Hook }
-	f.exporter.Gauges = func() []metrics.Gauge { return gaugesOf(follower.State()) }
+	f.exporter.Gauges = func() []metrics.Gauge {
+		s := follower.State()
+		return []metrics.Gauge{metrics.FileApplied(s.Hook, s.Applied)}
+	}
 	mux := f.exporter.Handler()
 	mux.HandleFunc("GET /healthz", follower.ServeHealth)
 
@@ -75,12 +76,4 @@ func (f *runFlags) run(cmd *cobra.Command, hook, path string) error {
 	tasks.Go(func() error { return metrics.Serve(ctx, listener, mux) })
 	follower.Run(ctx, hangups)
 	return tasks.Wait()
-}
-
-func gaugesOf(s follow.State) []metrics.Gauge {
-	applied := metrics.Gauge{Name: "file_applied", Help: "1 if policer run has applied its file as it is now, 0 if it could not.", Hook: s.Hook}
-	if s.Applied {
-		applied.Value = 1
-	}
-	return []metrics.Gauge{applied}
 }

@@ -33,7 +33,6 @@ type Follower struct {
 	// Hook is as the loader takes it, or has "default" for the device's name.
 	Hook, Path string
 	Options    loader.Options
-	Read       func(path string) (*policy.Policy, error)
 	// Changed and Failed are told what happens. A failure that lasts is told once.
 	Changed func(*loader.Change)
 	Failed  func(error)
@@ -56,7 +55,8 @@ func (f *Follower) State() State { return *f.state.Load() }
 
 // Reload applies the file now, changed or not.
 func (f *Follower) Reload() {
-	f.read()
+	f.files, f.complaint = fileStates{}, ""
+	f.wanted, f.unreadable = f.files.readPolicy(f.Path)
 	f.enforce(true)
 }
 
@@ -80,13 +80,6 @@ func (f *Follower) Run(ctx context.Context, reload <-chan os.Signal) {
 			}
 			previous = now
 		}
-	}
-}
-
-func (f *Follower) read() {
-	f.files, f.complaint = statesOf(f.Path), ""
-	if f.wanted, f.unreadable = f.Read(f.Path); f.unreadable != nil {
-		f.wanted = nil
 	}
 }
 

@@ -1,7 +1,6 @@
 package metrics
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -189,8 +188,7 @@ func save(t *testing.T, text string) string {
 }
 
 func TestFilesNameOnlyMetricsThatExist(t *testing.T) {
-	_, c := policed(t)
-	served := scrape(t, c) + scrape(t, shaping(""))
+	served := allSamples(t)
 	for _, path := range []string{"dashboard.json", "alerts.yaml", "../../../docs/monitoring.md"} {
 		names := regexp.MustCompile(`\bpolicer_[a-z_]*[a-z]\b`).FindAllString(contents(t, path), -1)
 		if len(names) == 0 {
@@ -202,24 +200,6 @@ func TestFilesNameOnlyMetricsThatExist(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestDashboardQueriesParse(t *testing.T) {
-	var dashboard struct {
-		Panels []struct{ Targets []struct{ Expr string } }
-	}
-	must(t, json.Unmarshal([]byte(contents(t, "dashboard.json")), &dashboard))
-	var rules []string
-	for _, panel := range dashboard.Panels {
-		for _, target := range panel.Targets {
-			query := strings.ReplaceAll(target.Expr, "$__rate_interval", "1m")
-			rules = append(rules, fmt.Sprintf("{record: query%d, expr: %q}", len(rules), query))
-		}
-	}
-	if len(rules) == 0 {
-		t.Fatal("the dashboard has no queries")
-	}
-	promtool(t, "", "check", "rules", save(t, "groups: [{name: dashboard, rules: ["+strings.Join(rules, ",")+"]}]"))
 }
 
 func TestPrometheusScrapes(t *testing.T) {

@@ -47,3 +47,27 @@ tests:
           - {labels: '{alertname="PolicerDropping",rule="flooded"}', value: 1}
           - {labels: '{alertname="PolicerDropping",group="uplink"}', value: 1}
           - {labels: '{alertname="PolicerNotShaping",interface="bare"}', value: 1}
+
+  # Hosts that have the same devices and rules do not stand in for each other.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="policer",instance="a"}', values: 1x20}
+      - {series: 'up{job="policer",instance="b"}', values: 1x20}
+      - {series: 'policer_file_applied{instance="a",interface="eth0",direction="ingress"}', values: 1x20}
+      - {series: 'policer_file_applied{instance="b",interface="eth0",direction="ingress"}', values: 1x4 0x15}
+      - {series: 'policer_attached{job="policer",instance="a",interface="eth1"}', values: 1x4 stale}
+      - {series: 'policer_attached{job="policer",instance="b",interface="eth1"}', values: 1x20}
+      - {series: 'policer_attached{job="policer",instance="b",interface="veth3f09c1d2"}', values: 1x4 stale}
+      - {series: 'policer_packets_total{instance="a",rule="dns",outcome="exceed"}', values: 0+100x20}
+      - {series: 'policer_dropped_packets_total{instance="a",rule="dns"}', values: 0+100x20}
+      - {series: 'policer_packets_total{instance="b",rule="dns",outcome="conform"}', values: 0+1000000x20}
+      - {series: 'policer_dropped_packets_total{instance="b",rule="dns"}', values: 0x20}
+      - {series: 'policer_packets_total{instance="b",rule="bandwidth",outcome="exceed"}', values: 0+100x20}
+      - {series: 'policer_dropped_packets_total{instance="b",rule="bandwidth"}', values: 0+100x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 19m
+        exp_samples:
+          - {labels: '{alertname="PolicerFileNotApplied",instance="b"}', value: 1}
+          - {labels: '{alertname="PolicerRemoved",instance="a"}', value: 1}
+          - {labels: '{alertname="PolicerDropping",instance="a"}', value: 1}
