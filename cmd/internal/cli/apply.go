@@ -95,7 +95,7 @@ func reportApply(cmd *cobra.Command, c *loader.Change, o loader.Options, lines [
 	if !o.DryRun {
 		announceAttach(cmd, c)
 	}
-	warn(cmd, review.Warnings(c.After, linkOf(c.Device)))
+	warn(cmd, review.Warnings(c.After, review.LinkOf(c.Device)))
 	lines = append(lines, review.Diff(c.Before, c.After)...)
 	if len(lines) == 0 {
 		lines = []string{"no changes"}

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/placement"
-	"github.com/xdp-policer/policer/cmd/internal/review"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -47,10 +46,6 @@ func hooksOf(device string) []string {
 		return []string{device}
 	}
 	return []string{device, device + ":" + string(loader.Egress)}
-}
-
-func linkOf(d loader.Device) review.Link {
-	return review.Link{Name: d.Name, LargestFrame: d.LargestFrame, VLANOffload: d.VLANOffload}
 }
 
 // announceAttach remarks on an attach that a change of policy brought about.

@@ -66,7 +66,7 @@ A LIST is one value or several with commas between.`,
 				return err
 			}
 			announceAttach(cmd, change)
-			return edit.report(cmd, change.After, linkOf(change.Device))
+			return edit.report(cmd, change.After, review.LinkOf(change.Device))
 		},
 	}
 	edit.addFlags(cmd)

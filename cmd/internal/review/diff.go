@@ -27,7 +27,27 @@ func Diff(before, after *policy.Policy) []string {
 		lines = append(lines, "~ malformed: "+fate[before.PassMalformed]+" -> "+fate[after.PassMalformed])
 	}
 	groups, rules := pair(before.Groups, after.Groups), pair(before.Rules, after.Rules)
-	return slices.Concat(lines, groups.edits("group"), rules.edits("rule"), rules.moves())
+	return slices.Concat(lines, listEdits(before.Lists, after.Lists), groups.edits("group"), rules.edits("rule"), rules.moves())
+}
+
+// listEdits compares the declarations, since the entries are no part of a policy in force.
+func listEdits(before, after []policy.List) (lines []string) {
+	find := func(lists []policy.List, name string) int {
+		return slices.IndexFunc(lists, func(l policy.List) bool { return l.Name == name })
+	}
+	for _, l := range before {
+		if find(after, l.Name) < 0 {
+			lines = append(lines, "- list "+l.Name)
+		}
+	}
+	for _, l := range after {
+		if i := find(before, l.Name); i < 0 {
+			lines = append(lines, "+ list "+l.Name)
+		} else if was := before[i].File; was != l.File {
+			lines = append(lines, "~ list "+l.Name+": file "+cmp.Or(was, "(unset)")+" -> "+cmp.Or(l.File, "(unset)"))
+		}
+	}
+	return lines
 }
 
 // pairing relates two lists of rules by name.

@@ -2,6 +2,7 @@ package review
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -57,4 +58,10 @@ func TestCheckRemovedCountsRulesByName(t *testing.T) {
 	if err := CheckRemoved(before, after, 1); err == nil || !strings.Contains(err.Error(), "remove 2 rules (a and b)") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestDiffOfLists(t *testing.T) {
+	before := &policy.Policy{Lists: []policy.List{{Name: "old"}, {Name: "same"}, {Name: "moved", File: "a"}}}
+	after := &policy.Policy{Lists: []policy.List{{Name: "moved", File: "b"}, {Name: "new"}, {Name: "same", Entries: []netip.Prefix{host(1)}}}}
+	wantLines(t, Diff(before, after), "- list old", "~ list moved: file a -> b", "+ list new")
 }

@@ -28,7 +28,8 @@ func roleOf(r *policy.Rule) role {
 		return drops
 	case conform == policy.Pass && !r.Observe && r.Meter() == policy.Unmetered && r.Parent == "":
 		return exempts
-	case slices.ContainsFunc(r.Match.Src, netip.Prefix.IsSingleIP) || slices.ContainsFunc(r.Match.Dst, netip.Prefix.IsSingleIP):
+	case slices.ContainsFunc(r.Match.Src, netip.Prefix.IsSingleIP) || slices.ContainsFunc(r.Match.Dst, netip.Prefix.IsSingleIP) ||
+		len(r.Match.SrcMAC)+len(r.Match.DstMAC) > 0:
 		return limitsHosts
 	}
 	return limits
@@ -108,29 +109,52 @@ func (e *exceptions) overrides(earlier, later int, box *packets.Box) bool {
 // isWider tells a general rule from an exception that was put first on purpose.
 // Who sends a packet counts for more than where it goes, and that for more than the rest.
 func (e *exceptions) isWider(earlier, later int, a, b *packets.Box) bool {
-	wider := func(f packets.Field) bool {
-		return b.Sets[f] != nil && (a.Sets[f] == nil || a.Sets[f].Share > b.Sets[f].Share)
-	}
-	namesSrc, namesDst, isExempt := a.Sets[packets.Src] != nil, a.Sets[packets.Dst] != nil, e.roles[earlier] == exempts
+	namesSrc, namesDst, isExempt := source.isNamedBy(a), target.isNamedBy(a), e.roles[earlier] == exempts
 	switch {
-	case b.Sets[packets.Src] != nil:
-		return wider(packets.Src)
+	case source.isNamedBy(b):
+		return source.isWider(a, b)
 	case e.roles[later] == exempts:
-		return wider(packets.Dst) && !namesSrc
+		return target.isWider(a, b) && !namesSrc
 	case e.roles[later] == limitsHosts:
 		// Limits on services commonly stand before those on the hosts behind them.
-		return wider(packets.Dst) && (namesDst || isExempt && !namesSrc)
-	case isExempt && (namesSrc || namesDst && b.Sets[packets.Dst] == nil):
+		return target.isWider(a, b) && (namesDst || isExempt && !namesSrc)
+	case isExempt && (namesSrc || namesDst && !target.isNamedBy(b)):
 		return false
 	}
-	found := !testsProtocol(&e.Rules[earlier].Match) && testsProtocol(&e.Rules[later].Match)
+	found := target.isWider(a, b) || !testsProtocol(&e.Rules[earlier].Match) && testsProtocol(&e.Rules[later].Match)
 	for f := packets.Kind + 1; f < packets.Fields; f++ {
-		if a.Sets[f] != nil && b.Sets[f] != nil && a.Sets[f].Share < b.Sets[f].Share {
+		switch wide, narrow := a.Sets[f], b.Sets[f]; {
+		case narrow == nil || f == target.address || f == target.mac:
+		case isNarrower(wide, narrow):
 			return false
+		case wide == nil || isNarrower(narrow, wide):
+			found = true
 		}
-		found = found || wider(f)
 	}
-	return found
+	return found && !isNarrower(a.Sets[packets.Dst], b.Sets[packets.Dst])
+}
+
+// isNarrower compares two sets that both test something.
+func isNarrower(a, b *packets.Set) bool { return a != nil && b != nil && a.Share < b.Share }
+
+// end is the ways to name one end of a packet's path.
+type end struct {
+	address, mac packets.Field
+	isListed     func(packets.Listing) bool
+}
+
+var (
+	source = end{packets.Src, packets.SrcMAC, func(l packets.Listing) bool { return l.Src != 0 }}
+	target = end{packets.Dst, packets.DstMAC, func(l packets.Listing) bool { return l.Dst != 0 }}
+)
+
+func (e *end) isNamedBy(b *packets.Box) bool {
+	return b.Sets[e.address] != nil || b.Sets[e.mac] != nil || e.isListed(b.Lists)
+}
+
+// isWider is false for boxes that name the end in different ways, which cannot be compared.
+func (e *end) isWider(a, b *packets.Box) bool {
+	return e.isNamedBy(b) && (!e.isNamedBy(a) || isNarrower(b.Sets[e.address], a.Sets[e.address]))
 }
 
 func testsProtocol(m *policy.Match) bool {

@@ -64,8 +64,10 @@ func splitsFiner(fine, coarse policy.FlowKey) bool {
 	if !within(fine.Src, coarse.Src) || !within(fine.Dst, coarse.Dst) {
 		return false
 	}
-	fine.Src, fine.Dst, coarse.Src, coarse.Dst = policy.AddressKey{}, policy.AddressKey{}, policy.AddressKey{}, policy.AddressKey{}
-	return coarse == policy.FlowKey{} || coarse == fine
+	others := func(k policy.FlowKey) []bool {
+		return []bool{k.SrcPort, k.DstPort, k.Proto, k.VLAN, k.SrcMAC, k.DstMAC}
+	}
+	return slices.EqualFunc(others(fine), others(coarse), func(inFine, inCoarse bool) bool { return inFine || !inCoarse })
 }
 
 // checkGuarantees warns of each group that the guarantees below it, at any depth, can overrun.

@@ -93,7 +93,13 @@ func (v *reviewer) checkKeys(r *policy.Rule, has contents) {
 // checkUnmatchable warns of an item that the other keys of its match rule out.
 func (v *reviewer) checkUnmatchable(r *policy.Rule) {
 	m := &r.Match
-	possible := familiesOf(m.Src) & familiesOf(m.Dst)
+	possible := policy.IPv4 | policy.IPv6
+	if len(m.SrcLists) == 0 {
+		possible &= familiesOf(m.Src)
+	}
+	if len(m.DstLists) == 0 {
+		possible &= familiesOf(m.Dst)
+	}
 	if m.Family != 0 {
 		possible &= m.Family
 	}
@@ -114,6 +120,20 @@ func (v *reviewer) checkUnmatchable(r *policy.Rule) {
 			v.add(r, nil, "proto %s of rule %s never matches, because it lacks the ports, flags or type that the rule asks for: give it a rule of its own",
 				protoText(protos), r.Name)
 			return
+		}
+	}
+}
+
+func (v *reviewer) checkLists() {
+	named := map[string]bool{}
+	for i := range v.Rules {
+		for _, name := range slices.Concat(v.Rules[i].Match.SrcLists, v.Rules[i].Match.DstLists) {
+			named[name] = true
+		}
+	}
+	for _, l := range v.Lists {
+		if !named[l.Name] {
+			v.add(&policy.Rule{Name: l.Name}, nil, `list %s has no effect, because no rule names it: match it with src: "@%[1]s", or remove it`, l.Name)
 		}
 	}
 }

@@ -1,19 +1,39 @@
 package review
 
-import "github.com/xdp-policer/policer/policy"
+import (
+	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
+)
+
+const ethernetHeader = 14
 
 // Link is what the warnings need to know about a device.
 type Link struct {
 	Name         string
 	LargestFrame int
 	VLANOffload  bool
+	// BareIP tells that packets have no Ethernet header.
+	BareIP bool
 }
 
 // Ethernet stands in for the device where there is none.
 var Ethernet = Link{LargestFrame: 1514}
 
-func (v *reviewer) checkTags(r *policy.Rule) {
-	if v.link.VLANOffload && (len(r.Match.VLAN) > 0 || r.Per.VLAN || r.Fair.Fields.VLAN || deedsOf(r)&policy.MarkPCP != 0) {
+// LinkOf describes a device.
+func LinkOf(d loader.Device) Link {
+	return Link{Name: d.Name, LargestFrame: d.LargestFrame, VLANOffload: d.VLANOffload, BareIP: !d.Ethernet && d.LargestFrame > 0}
+}
+
+func (v *reviewer) checkLinkHeader(r *policy.Rule) {
+	m, per, fair := &r.Match, r.Per, r.Fair.Fields
+	needsTag := len(m.VLAN) > 0 || per.VLAN || fair.VLAN || deedsOf(r)&policy.MarkPCP != 0
+	needsMAC := len(m.SrcMAC)+len(m.DstMAC) > 0 || per.SrcMAC || per.DstMAC || fair.SrcMAC || fair.DstMAC
+	switch {
+	case v.link.BareIP && (needsTag || needsMAC):
+		v.add(r, nil, "%s needs a MAC address or a VLAN tag, and packets on %s have no Ethernet header: use IP addresses", r.Name, v.link.Name)
+	case v.link.BareIP && r.Overhead == -ethernetHeader:
+		v.add(r, nil, "the overhead of rule %s takes off an Ethernet header, which packets on %s do not have: remove it, as they cost their IP length already", r.Name, v.link.Name)
+	case v.link.VLANOffload && needsTag:
 		v.add(r, nil, "%s needs the VLAN tag, which VLAN offload on %[2]s strips before XDP sees it: use --mode tc, or run ethtool -K %[2]s rxvlan off rx-vlan-stag-hw-parse off", r.Name, v.link.Name)
 	}
 }

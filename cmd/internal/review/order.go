@@ -13,9 +13,9 @@ import (
 func FirstHider(rules []policy.Rule, m *policy.Match) int {
 	var maker packets.Maker
 	var region packets.Region
-	target := maker.Append(nil, m)
+	own := maker.Append(nil, m)
 	for i := range rules {
-		if region = maker.Append(region[:0], &rules[i].Match); region.Covers(target) {
+		if region = maker.Append(region[:0], &rules[i].Match); region.Covers(own) {
 			return i
 		}
 	}
@@ -103,8 +103,8 @@ func (v *reviewer) checkOrder() {
 	}
 }
 
-func (s *orderSearch) firstCovering(target packets.Region) int {
-	return s.first(&target[0], func(rule int32) bool { return s.regions[rule].Covers(target) })
+func (s *orderSearch) firstCovering(region packets.Region) int {
+	return s.first(&region[0], func(rule int32) bool { return s.regions[rule].Covers(region) })
 }
 
 // listKeys are the keys whose items stand each for someone or something of its own.
@@ -165,13 +165,22 @@ func (s *orderSearch) findTaken(i int, b *packets.Box, taken *takenItems) (whole
 			}
 			left--
 			taken.takers = append(taken.takers, j)
-			if taken.taker == nil && !s.roles[j].treatsAlike(s.roles[i]) {
+			if taken.taker == nil && len(s.Rules[i].Match.SrcLists)+len(s.Rules[i].Match.DstLists) == 0 && !s.roles[j].treatsAlike(s.roles[i]) {
 				taken.first, taken.taker = key.name+" "+itemText(key.field, item, b.Families), &s.Rules[j]
 			}
 		}
 		whole = whole || left == 0
 	}
-	return whole
+	// A box for a list has no items, and only one rule can take it.
+	return whole || b.Lists != packets.Listing{} && s.takesWhole(b, taken)
+}
+
+func (s *orderSearch) takesWhole(b *packets.Box, taken *takenItems) bool {
+	j := s.firstCovering(packets.Region{*b})
+	if j >= 0 {
+		taken.takers = append(taken.takers, j)
+	}
+	return j >= 0
 }
 
 func itemText(f packets.Field, item packets.Span, family policy.Family) string {

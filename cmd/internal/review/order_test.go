@@ -192,3 +192,35 @@ func TestOrderOfARuleThatWasSet(t *testing.T) {
 	wantLines(t, OrderWarnings(rules, 3), "late never matches", "the earlier rules web, dns and ntp take some")
 	wantLines(t, OrderWarnings(rules, 4), "late never matches")
 }
+
+func TestListsAndMACsNameSendersToo(t *testing.T) {
+	const dns, block = "proto=udp dport=53 rate=1pps", "src=@blocked conform=drop"
+	for _, c := range []struct{ rules, want string }{
+		{dns + "|" + block, "rule b drops, but the wider rule a"},
+		{dns + "|dst=@blocked conform=drop", "rule b drops"},
+		{dns + "|src=@blocked", "rule b exempts"},
+		{dns + "|src-mac=02:00:00:00:00:01 conform=drop|" + block + " proto=tcp", "rule b drops"},
+		{"src=@blocked rate=1pps|src=10.0.0.1 rate=1pps|src=@blocked,10.0.0.1 rate=1pps", "the earlier rules a and b hide it"},
+		{"src=@partners|" + block, ""},
+		{"src=192.0.2.0/24|" + block, ""},
+		{"src=@blocked|dport=22 conform=drop", ""},
+		{"src=10.0.0.1 rate=1pps|src=@blocked,10.0.0.1 rate=1pps", ""},
+		{"src=@blocked,10.0.0.1 dst=::1,10.0.0.2", ""},
+		{dns, "list blocked has no effect"},
+	} {
+		p := &policy.Policy{Lists: []policy.List{{Name: "blocked"}}}
+		for i, settings := range strings.Split(c.rules, "|") {
+			r := policy.Rule{Name: string(rune('a' + i))}
+			for setting := range strings.FieldsSeq(settings) {
+				key, value, _ := strings.Cut(setting, "=")
+				if err := r.Set(key, value); err != nil {
+					t.Fatal(err)
+				}
+			}
+			p.Rules = append(p.Rules, r)
+		}
+		if got := Warnings(p, Ethernet); len(got) != min(len(c.want), 1) || !strings.Contains(strings.Join(got, ""), c.want) {
+			t.Errorf("%s: got %q, want %q", c.rules, got, c.want)
+		}
+	}
+}

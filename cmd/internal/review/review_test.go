@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -38,7 +39,8 @@ func wantWarning(t *testing.T, text string, link Link, phrase string) {
 
 func TestWarnings(t *testing.T) {
 	const group = "groups: [{name: g, rate: 30mbit}]\n"
-	offload := Link{Name: "eth0", LargestFrame: 9014, VLANOffload: true}
+	offload := LinkOf(loader.Device{Name: "eth0", LargestFrame: 9014, VLANOffload: true, Ethernet: true})
+	tunnel := LinkOf(loader.Device{Name: "tun0", LargestFrame: 1500})
 	for _, c := range []struct {
 		text string
 		link Link
@@ -55,11 +57,14 @@ func TestWarnings(t *testing.T) {
 		{group + "rules: [{name: a, match: {dport: 1}, parent: g, guarantee: 25mbit}, {name: b, parent: g, guarantee: 20mbit}]", Ethernet, "150% of its rate of 30mbit"},
 		{"rules: [{name: a, match: {vlan: 7}}]", Ethernet, ""},
 		{"rules: [{name: a, match: {vlan: 7}}]", offload, "ethtool -K eth0 rxvlan off"},
+		{"rules: [{name: a, match: {vlan: 7}}]", tunnel, "packets on tun0 have no Ethernet header"},
+		{"rules: [{name: a, rate: 1mbit, overhead: -14}]", tunnel, "takes off an Ethernet header"},
 		{"rules: [{name: a, conform: pcp 1}]", offload, "ethtool"},
 		{"groups: [{name: g, rate: 1pps, per: vlan}]\nrules: [{name: a, parent: g}]", offload, "ethtool"},
 	} {
 		wantWarning(t, c.text, c.link, c.want)
 	}
+	wantLines(t, Warnings(&policy.Policy{Rules: []policy.Rule{{Name: "a", Per: policy.FlowKey{SrcMAC: true}}}}, tunnel), "a needs a MAC address")
 }
 
 func TestFragmentNote(t *testing.T) {

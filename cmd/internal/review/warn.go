@@ -13,6 +13,7 @@ func Warnings(p *policy.Policy, link Link) []string {
 	v := newReviewer(p, link, "")
 	v.checkOrder()
 	v.checkTangle()
+	v.checkLists()
 	v.checkEachRule()
 	return v.lines()
 }
@@ -105,5 +106,5 @@ func (v *reviewer) checkLevel(r *policy.Rule, has contents) {
 	v.checkDepthForFrames(r)
 	v.checkReach(r)
 	v.checkKeys(r, has)
-	v.checkTags(r)
+	v.checkLinkHeader(r)
 }

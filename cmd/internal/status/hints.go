@@ -17,7 +17,7 @@ import (
 // Hints say what undermines the policy, the most urgent first.
 func (s *Status) Hints() []string {
 	var hints []string
-	mistakes := review.Warnings(s.Policy, review.Link{Name: s.Name, LargestFrame: s.LargestFrame, VLANOffload: s.VLANOffload})
+	mistakes := review.Warnings(s.Policy, review.LinkOf(s.Device))
 	for _, hint := range slices.Concat(placement.Unshaped(s.Device), []string{s.unconfirmed(), s.overflow()}, placement.Warnings(s.Device), mistakes, []string{s.idleRules()}) {
 		if hint != "" {
 			hints = append(hints, report.Text(hint))
