@@ -12,7 +12,8 @@ import (
 	"github.com/xdp-policer/policer/cmd/internal/dev/release"
 )
 
-const checkedRules = 200_000
+// A round takes about ten seconds.
+const checkedRules, checkRounds = 200_000, 2
 
 // checkExperiments time check, with all its warnings, against the last release's.
 func checkExperiments(binary string, rounds int) (all []experiment) {
@@ -24,7 +25,7 @@ func checkExperiments(binary string, rounds int) (all []experiment) {
 		{"rules, half of them bans", banRules},
 	} {
 		name := "check 200,000 " + shape.name
-		all = append(all, experiment{"Commands", name, func() ([]result, error) { return timeCheck(name, binary, shape.text(), min(rounds, slowRounds)) }})
+		all = append(all, experiment{"Commands", name, func() ([]result, error) { return timeCheck(name, binary, shape.text(), min(rounds, checkRounds)) }})
 	}
 	return all
 }
