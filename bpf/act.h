@@ -1,48 +1,65 @@
 /* SPDX-License-Identifier: MIT */
-/* The ways out of the program. Each counts the packet. */
+/* Turns the meters' answer into a decision: marks or drops the packet, and counts it. */
 #pragma once
 
 #include "groups.h"
 #include "mark.h"
-#include "probe.h"
 
-static __always_inline enum xdp_action without_rule(struct xdp_md *frame, const struct packet *p,
-						    __u32 result)
+struct decision {
+	/* A rule's index, or a RESULT_. */
+	__u32 rule;
+	/* The index of the rule or group that refused the packet, if it has the worst outcome. */
+	__u32 refuser;
+	enum counter_index outcome;
+	bool drops;
+	/* When a hook that can hold packets is to send this one, or 0 for now. */
+	__u64 depart_at;
+};
+
+static __always_inline struct decision without_rule(const struct packet *p, __u32 result)
 {
-	struct counters *c = counters_at(0);
-	bool malformed = result == RESULT_MALFORMED;
+	struct counters *c = own_counters(0, p);
+	bool is_malformed = result == RESULT_MALFORMED;
 
 	if (c)
-		count(c, malformed ? COUNT_MALFORMED : COUNT_UNMATCHED, p->field[FIELD_LENGTH]);
-	report(frame, result, 0);
-	return malformed && uses(USES_MALFORMED_DROP) ? XDP_DROP : XDP_PASS;
+		count(c, is_malformed ? COUNT_MALFORMED : COUNT_UNMATCHED, p);
+	return (struct decision){ .rule = result,
+				  .drops = is_malformed && uses(USES_MALFORMED_DROP) };
 }
 
-static __always_inline enum xdp_action act(struct xdp_md *frame, const struct rule *r,
-					   const struct packet *p, enum counter_index outcome,
-					   __u32 answer)
+static __always_inline struct decision act(frame_t *frame, const struct rule *r, struct packet *p,
+					   enum counter_index outcome, __u32 answer)
 {
+	struct decision d = { .rule = p->rule, .refuser = p->rule, .outcome = outcome };
 	const struct action *a = &r->action[outcome];
-	struct counters *c = counters_at(r->counters);
-	__u64 length = p->field[FIELD_LENGTH];
+	struct counters *c = own_counters(r->counters, p);
 
-	report(frame, p->rule, outcome);
 	if (unlikely(!c))
-		return XDP_PASS;
-	count(c, outcome, length);
-	count_trouble(c, answer, length);
-	bool must_drop = answer & MUST_DROP && !(r->flags & RULE_OBSERVES);
-
-	if (!a->deeds && !must_drop)
-		return XDP_PASS;
-	if (uses(USES_MARKS) && !(a->deeds & DEED_DROP) && !must_drop) {
+		return d;
+	count(c, outcome, p);
+	count_trouble(c, answer, p);
+	d.drops = a->deeds & DEED_DROP || (answer & MUST_DROP && !(r->flags & RULE_OBSERVES));
+	if (uses(USES_MARKS) && a->deeds && !d.drops) {
 		enum fate fate = mark(frame, p, a);
 
 		if (fate == MARKED)
-			count(c, COUNT_MARKED, length);
-		if (fate != DROPPED)
-			return XDP_PASS;
+			count(c, COUNT_MARKED, p);
+		d.drops = fate == DROPPED;
 	}
-	count(c, COUNT_DROPPED, length);
-	return XDP_DROP;
+	if (d.drops)
+		count(c, COUNT_DROPPED, p);
+	if (uses(USES_GROUPS) && answer & BY_GROUP) {
+		d.refuser = p->refuser;
+		count(c, COUNT_BY_GROUP, p);
+		if (!(r->flags & RULE_OBSERVES))
+			count_refusal(p, d.drops);
+	}
+	return d;
+}
+
+static __always_inline enum counter_index outcome_of(const struct rule *r, __u32 answer)
+{
+	if (color_of(answer) != RED)
+		return answer & YELLOW;
+	return r->worst_outcome == COUNT_VIOLATE ? COUNT_VIOLATE : COUNT_EXCEED;
 }

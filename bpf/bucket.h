@@ -6,7 +6,7 @@
  * burst * den below 2^63, which leaves room for a debt of two bursts. */
 #pragma once
 
-#include "maps.h"
+#include "constants.h"
 
 static __always_inline __u64 debt_of(const struct bucket *b, const struct limit *l, __u64 now)
 {
@@ -33,10 +33,12 @@ static __always_inline void set_debt(struct bucket *b, const struct limit *l, __
 	*b = (struct bucket){ now + wait, offset };
 }
 
-/* The debt after a charge that need not fit: it stops at one burst below empty. */
+/* The debt after a charge that need not fit: it adds none past one burst below empty. */
 static __always_inline __u64 overdrawn(__u64 debt, __u64 cost, const struct limit *l)
 {
 	__u64 most = 2 * l->burst;
 
-	return fits(debt, cost, most, l->den) ? debt + cost * l->den : most * l->den;
+	if (fits(debt, cost, most, l->den))
+		return debt + cost * l->den;
+	return debt > most * l->den ? debt : most * l->den;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "packet.h"
+#include "rules.h"
 
 #define LEAF 0x80000000U
 #define NO_RULE 0xffffffffU

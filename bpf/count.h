@@ -1,27 +1,31 @@
 /* SPDX-License-Identifier: MIT */
-/* Counters. Each CPU has its own, and XDP runs one packet at a time on a CPU, so plain sums do. */
+/* Counters. Each CPU has its own, and runs one packet at a time on a hook, so plain sums do. */
 #pragma once
 
-#include "maps.h"
+#include "answer.h"
+#include "heap.h"
+#include "wire.h"
 
-static __always_inline struct counters *counters_at(__u64 address)
+static __always_inline struct counters *own_counters(__u64 address, const struct packet *p)
 {
-	__u64 own = address +
-		    (__u64)bpf_get_smp_processor_id() * (sizeof(struct counters) / UNIT_BYTES);
-
-	barrier_var(own);
-	if (unlikely(own >= PAGE_UNITS))
-		return heap_at(own);
-	void *c = address_of(PLACEHOLDER_FIRST_PAGE) + own * UNIT_BYTES;
-
-	__builtin_assume(c != NULL);
-	return c;
+	return heap_at(address + (__u64)p->cpu * (sizeof(struct counters) / UNIT_BYTES));
 }
 
-static __always_inline void count(struct counters *c, enum counter_index what, __u64 length)
+static __always_inline void count(struct counters *c, enum counter_index what,
+				  const struct packet *p)
 {
 	struct counter *counter = &c->of[what % COUNT_SLOTS];
 
-	counter->packets++;
-	counter->bytes += length;
+	counter->packets += segments_of(p);
+	counter->bytes += bytes_of(p);
+}
+
+static __always_inline void count_trouble(struct counters *c, __u32 answer, const struct packet *p)
+{
+	if (likely(!(answer & (OVERFLOWED | CONTENDED))))
+		return;
+	if (answer & OVERFLOWED)
+		count(c, COUNT_OVERFLOW, p);
+	if (answer & CONTENDED)
+		count(c, COUNT_CONTENDED, p);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bucket.h"
+#include "rules.h"
 #include "set.h"
 
 /* value * to / from, rounded down, for value < from < 2^63. Long division, with no branch
@@ -84,10 +85,10 @@ __noinline __s32 catch_up(__u32 index, __u32 address)
 	const struct rule *r = rule_at(index);
 	struct view v;
 
-	if (!r || !begin_reading(&v, address))
+	if (!r || !begin_reading(&v, address) || is_held(&v))
 		return 0;
 	struct shape shape = address == r->sets ? (struct shape){ BUCKET_COUNT, 0 } : shape_of(r);
-	__s32 missed = r->edit - v.set->edit;
+	__s32 missed = r->edit - edit_of(v.set);
 
 	if (missed <= 0 || !lock(&v))
 		return missed < 0;
@@ -110,10 +111,11 @@ __noinline __s32 catch_up(__u32 index, __u32 address)
 			if (i < shape.buckets && r->limit[i].num)
 				slot[i].full_at = 0;
 	}
-	if (v.set->spill_until > now)
+	if (shape.key_words && v.set->spill_until > now)
 		v.set->spill_until = now + r->longest_refill;
 	v.set->clock = now;
-	v.set->edit = r->edit;
+	/* A CPU that borrows may set SET_OWES meanwhile. */
+	__sync_fetch_and_add(&v.set->edit, missed);
 	unlock(&v);
 	return 0;
 }

@@ -6,16 +6,18 @@
  * write for a key locks its home set, so no key ever holds two buckets. */
 #pragma once
 
+#include "answer.h"
 #include "key.h"
 
+/* A flow's slot, and the sets that were read to find it. */
 struct place {
 	struct view home;
 	/* The set of the slot: the home set again, unless spilled. */
 	struct view at;
+	struct bucket *slot;
+	__u16 *tag;
 	__u64 way;
 	__u64 now;
-	/* Where to note a set that has yet to meet the rule's latest edit. */
-	__u32 *outdated;
 	/* The slot is not the flow's yet. */
 	bool claims;
 };
@@ -46,32 +48,45 @@ static __always_inline __u32 spill_of(const struct rule *r, struct shape s, __u6
 	       (r->home_sets + side * half + pick(hash >> 32, half)) * set_units(s);
 }
 
-/* Starts reading a set, and moves the packet's time up to the set's. */
-static __always_inline bool open_set(const struct rule *r, __u32 address, struct view *v,
-				     struct place *at)
+static __always_inline enum search take_way(struct place *at, struct shape s, __u64 way)
 {
-	if (!begin_reading(v, address))
+	at->way = way;
+	at->slot = slot_at(at->at.set, s, way);
+	at->tag = &at->at.set->tag[way];
+	return FOUND;
+}
+
+/* Starts reading a set, and moves the packet's time up to the set's. */
+static __always_inline bool open_set(const struct rule *r, struct visit *v, __u32 address,
+				     struct view *view, struct place *at)
+{
+	if (!begin_reading(view, address))
 		return false;
-	if (unlikely(v->set->edit != r->edit)) {
-		*at->outdated = address;
+	if (is_held(view) && !(v->request & MAY_BORROW)) {
+		v->held = view->version;
 		return false;
 	}
-	if (unlikely(v->set->clock > at->now))
-		at->now = v->set->clock;
+	if (unlikely(edit_of(view->set) != r->edit)) {
+		v->outdated = address;
+		return false;
+	}
+	if (unlikely(view->set->clock > at->now))
+		at->now = view->set->clock;
 	return true;
 }
 
-static __always_inline bool find_key(struct set *set, struct shape s, const struct key *k,
-				     __u64 *way)
+static __always_inline bool find_key(struct place *at, struct view v, struct shape s,
+				     const struct key *k)
 {
-	/* Else the compiler keeps what it derives from these on the stack, which has no room. */
-	barrier_var(set);
+	/* Else the compiler keeps what it derives from these on the stack. */
+	barrier_var(v.set);
 	barrier_var(s.key_words);
 	barrier_var(s.buckets);
 #pragma nounroll
-	for (__u64 i = 0; i < WAYS; i++) {
-		if (holds_key(slot_at(set, s, i), &set->tag[i], s, k)) {
-			*way = i;
+	for (__u64 way = 0; way < WAYS; way++) {
+		if (holds_key(slot_at(v.set, s, way), &v.set->tag[way], s, k)) {
+			at->at = v;
+			take_way(at, s, way);
 			return true;
 		}
 	}
@@ -83,6 +98,11 @@ static __always_inline __u64 free_ways(struct set *set, struct shape s, __u64 no
 {
 	__u64 taken = 0;
 
+	/* Else the compiler keeps what it derives from these on the stack. */
+	if (!__builtin_constant_p(s.buckets)) {
+		barrier_var(s.buckets);
+		barrier_var(s.key_words);
+	}
 #pragma unroll
 	for (__u64 way = 0; way < WAYS; way++) {
 		const struct bucket *slot = slot_at(set, s, way);
@@ -106,70 +126,64 @@ static __always_inline __u64 count_ways(__u64 ways)
 	return 0x4332322132212110ULL >> 4 * ways & 7;
 }
 
-static __always_inline enum search claim(struct place *at, __u64 free)
+static __always_inline enum search claim(struct place *at, struct shape s, __u64 free)
 {
 	at->claims = true;
-	at->way = first_way(free);
-	return FOUND;
+	return take_way(at, s, first_way(free));
 }
 
-static __always_inline enum search search_spill(const struct rule *r, struct shape s,
-						const struct key *k, __u64 hash, struct place *at)
+static __always_inline enum search search_spill(const struct rule *r, struct visit *v,
+						struct shape s, const struct key *k,
+						struct place *at)
 {
-	struct view other;
+	struct view left, right;
+	__u64 hash = hash_of(k, s);
 
-	if (!open_set(r, spill_of(r, s, hash, 0), &at->at, at) ||
-	    !open_set(r, spill_of(r, s, hash, 1), &other, at))
+	if (!open_set(r, v, spill_of(r, s, hash, 0), &left, at) ||
+	    !open_set(r, v, spill_of(r, s, hash, 1), &right, at))
 		return SEARCH_AGAIN;
-	if (find_key(at->at.set, s, k, &at->way))
+	if (find_key(at, left, s, k) || find_key(at, right, s, k))
 		return FOUND;
-	if (find_key(other.set, s, k, &at->way)) {
-		at->at = other;
-		return FOUND;
-	}
 	/* The flow's slot may have just changed hands, at a later time than this packet's. */
-	if (!unchanged(&at->at) || !unchanged(&other))
+	if (!unchanged(&left) || !unchanged(&right))
 		return SEARCH_AGAIN;
 
 	__u64 free = free_ways(at->home.set, s, at->now);
 
-	if (free) {
-		at->at = at->home;
-		return claim(at, free);
-	}
-	__u64 free_right = free_ways(other.set, s, at->now);
+	if (free)
+		return claim(at, s, free);
+	__u64 free_right = free_ways(right.set, s, at->now);
 
-	free = free_ways(at->at.set, s, at->now);
+	free = free_ways(left.set, s, at->now);
+	at->at = left;
 	if (count_ways(free_right) > count_ways(free)) {
-		at->at = other;
+		at->at = right;
 		free = free_right;
 	}
 	if (free)
-		return claim(at, free);
+		return claim(at, s, free);
 	return unchanged(&at->home) ? NO_ROOM : SEARCH_AGAIN;
 }
 
-/* A shape without key words asks for the rule's shared set. */
-static __always_inline enum search search(const struct rule *r, struct shape s, const struct key *k,
-					  struct place *at)
+/* Goes on from an open home set. A shape without key words has the one slot of a shared set. */
+static __always_inline enum search search(const struct rule *r, struct visit *v, struct shape s,
+					  const struct key *k, struct place *at)
 {
-	__u64 hash = s.key_words ? hash_of(k, s) : 0;
-
-	if (!open_set(r, s.key_words ? home_of(r, s, hash) : r->sets, &at->home, at))
-		return SEARCH_AGAIN;
 	at->at = at->home;
-	if (!s.key_words || find_key(at->home.set, s, k, &at->way))
+	if (!s.key_words)
+		return take_way(at, s, 0);
+	if (find_key(at, at->home, s, k))
 		return FOUND;
 	__u64 free = free_ways(at->home.set, s, at->now);
 
 	if (likely(free && at->now >= at->home.set->spill_until))
-		return claim(at, free);
-	return search_spill(r, s, k, hash, at);
+		return claim(at, s, free);
+	return search_spill(r, v, s, k, at);
 }
 
 static __always_inline bool is_spilled(const struct place *at)
 {
-	return at->at.set != at->home.set;
+	return at->at.address != at->home.address;
 }
 
 static __always_inline bool place_unchanged(const struct place *at)
@@ -191,7 +205,7 @@ static __always_inline bool lock_place(const struct place *at)
 static __always_inline void unlock_place(const struct place *at, struct shape s)
 {
 	if (is_spilled(at)) {
-		__u64 full_at = slot_full_at(slot_at(at->at.set, s, at->way), s);
+		__u64 full_at = slot_full_at(at->slot, s);
 
 		if (full_at > at->home.set->spill_until)
 			at->home.set->spill_until = full_at;

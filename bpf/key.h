@@ -3,6 +3,7 @@
 #pragma once
 
 #include "packet.h"
+#include "rules.h"
 #include "set.h"
 
 /* The words after the first lie elsewhere, so that a 5-tuple can stay where the parser put it. */

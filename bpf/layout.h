@@ -1,14 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* Everything that the program shares with the loader. A change to what outlives a program swap
- * (sets, counters, the addresses in a rule, the flow hash) needs a new LAYOUT_VERSION. */
+/* The structs that the program stores, or shares with the loader. A change to what outlives a swap
+ * (rules, sets, counters, the flow hash) needs a new LAYOUT_VERSION, and a converter. */
 #pragma once
 
 #include <linux/types.h>
 
-enum constant {
-	LAYOUT_VERSION = 1,
+#define ASSERT_SIZE(name, bytes) _Static_assert(sizeof(struct name) == (bytes), #name)
 
-	/* Buckets and counters live on a heap of equal pages, addressed in units. An object may
+enum constant {
+	LAYOUT_VERSION = 2,
+
+	/* Buckets and counters live on a heap of pages, addressed in units. An object may
 	 * run past the end of its page, into the tail, so that none is ever split. */
 	UNIT_BYTES = 32,
 	PAGE_UNITS = 8192,
@@ -18,14 +20,20 @@ enum constant {
 
 	WAYS = 4,
 	MAX_KEY_WORDS = 5,
-	MAX_GROUP_LEVELS = 3,
+	MAX_GROUP_LEVELS = 8,
 	/* A longer classifier walk goes on in bpf_loop, whose steps cost the verifier nothing. */
 	MAX_INLINE_STEPS = 24,
 	KIND_COUNT = 4096,
+	/* One CPU's room for the packet in hand. */
+	SCRATCH_BYTES = 512,
+	IOU_ROWS = 64,
 
 	/* A tag is a family, 0 while the slot has never been used, under a count of refusals. */
 	TAG_FAMILY_BITS = 2,
 	REFUSAL_MANTISSA_BITS = 9,
+
+	/* In a set's edit: a flow that has its home here may have an IOU. */
+	SET_OWES = 1 << 30,
 
 	RESULT_UNMATCHED = 0x7fffffff,
 	RESULT_MALFORMED = 0x7ffffffe,
@@ -41,36 +49,59 @@ enum feature {
 	USES_WIDE_KEYS = 1 << 5,
 	USES_TRANSPORT_KEYS = 1 << 6,
 	USES_SECOND_BUCKETS = 1 << 7,
-	USES_WINDOWS = 1 << 8,
+	USES_BYTE_RATES = 1 << 8,
 	USES_GROUPS = 1 << 9,
 	USES_MARKS = 1 << 10,
 	USES_MALFORMED_DROP = 1 << 11,
-	/* Shifted left by each route that is taken. */
-	USES_ROUTE = 1 << 12,
+	USES_BARE_IP = 1 << 12,
+	USES_GUARANTEES = 1 << 13,
+	USES_COLOR_AWARENESS = 1 << 14,
+	USES_MANY_RULES = 1 << 15,
+	USES_LEASES = 1 << 16,
 };
+
+/* The features, and a bit for each meter and route that is used. */
+struct usage {
+	__u32 features;
+	__u32 meters;
+	__u32 rule_routes;
+	__u32 group_routes;
+};
+ASSERT_SIZE(usage, 16);
 
 /* Fixed when the program is loaded. The loader writes each into the instructions that use it. */
 struct config {
 	__u64 hash_seed[MAX_KEY_WORDS][2];
-	__u64 features;
 	__u64 table_bytes;
 	__u64 walk_steps;
 	/* Where the kernel's xdp_buff has its flags, or 0 if a program may not read them. */
 	__u64 frame_flags_offset;
+	__u64 last_cpu;
+	/* The size of the heap's first page, which may be less than that of the others. */
+	__u64 first_page_units;
+	/* The heap address of the IOU rows. */
+	__u64 ious;
+	/* A lease is at most a burst shifted right by this. */
+	__u64 lease_shift;
 };
 
 /* The high half of an immediate that the loader replaces. */
 enum placeholder {
 	/* The low half is an offset in the config. */
 	PLACEHOLDER_SETTING = 0x5e771260,
-	/* The low half is the features to test for. */
-	PLACEHOLDER_USES,
+	/* The low half is the bits to test for, in one word of the usage. */
+	PLACEHOLDER_FEATURES,
+	PLACEHOLDER_METERS,
+	PLACEHOLDER_RULE_ROUTES,
+	PLACEHOLDER_GROUP_ROUTES,
 	/* The address of the classifier's nodes, which the key words follow. */
 	PLACEHOLDER_TABLE,
 	/* The address of the first tree's entry for each kind of packet. */
 	PLACEHOLDER_KINDS,
-	/* The address of the heap's page 0, which holds the counters of all but large policies. */
+	/* The address of the heap's first page, which holds all of a small policy's state. */
 	PLACEHOLDER_FIRST_PAGE,
+	/* The address of the scratch, plus the low half. */
+	PLACEHOLDER_SCRATCH,
 };
 
 /* A packet as the classifier and the flow keys see it. The order is package classify's. */
@@ -104,6 +135,7 @@ struct key_word {
 	__u64 mask[2];
 	__u64 field;
 };
+ASSERT_SIZE(key_word, 24);
 
 /* A bucket gains num/den tokens a nanosecond and holds at most burst. A window has num 0, den 1. */
 struct limit {
@@ -111,12 +143,14 @@ struct limit {
 	__u64 den;
 	__u64 burst;
 };
+ASSERT_SIZE(limit, 24);
 
 /* Until full_at, in nanoseconds, a bucket lacks (full_at - now) * num + offset, in 1/den tokens. */
 struct bucket {
 	__u64 full_at;
 	__u64 offset;
 };
+ASSERT_SIZE(bucket, 16);
 
 enum bucket_index {
 	BUCKET_COMMITTED,
@@ -133,10 +167,36 @@ struct set {
 	__u32 edit;
 	/* The time of the latest write. No packet is judged at an earlier one. */
 	__u64 clock;
-	/* By this time, every flow that spilled from this set has a full bucket. */
+	/* By this time, every flow that spilled from this set has a full bucket. A shared set,
+	 * from which nothing spills, gives leases until then. */
 	__u64 spill_until;
 	__u16 tag[WAYS];
 };
+ASSERT_SIZE(set, 32);
+
+/* Tokens that one CPU has taken from a shared bucket in advance. It fills a cache line. */
+struct lease {
+	__u64 tokens;
+	__u64 expires;
+	/* The bucket was empty, and is not worth another look before this time. */
+	__u64 dry_until;
+	__u32 edit;
+	__u32 padding[9];
+};
+ASSERT_SIZE(lease, 64);
+
+/* Tokens that passed while another CPU held the flow's set, and are yet to be charged. */
+struct iou {
+	/* The flow's hash in the high half, and the tokens in the low. */
+	__u64 word;
+	/* By this time the bucket would have gained them back. */
+	__u64 void_at;
+};
+
+struct iou_row {
+	struct iou of[WAYS];
+};
+ASSERT_SIZE(iou_row, 64);
 
 enum meter {
 	METER_NONE,
@@ -162,6 +222,7 @@ struct action {
 	__u8 pcp;
 	__u8 mpls_tc;
 };
+ASSERT_SIZE(action, 4);
 
 enum rule_flag {
 	RULE_COUNTS_BYTES = 1 << 0,
@@ -173,16 +234,22 @@ enum rule_flag {
 	RULE_OVERFLOW_DROPS = 1 << 6,
 };
 
-/* The ways through the program, by the rule's flow key. All before the general one are quick. */
+/* The inlined copies of the meter, each for one shape of slot. */
 enum route {
 	ROUTE_UNMETERED,
+	/* A two-colour bucket, without a flow key and then by the words in its key. */
 	ROUTE_SHARED,
+	ROUTE_LEASED,
 	ROUTE_ONE_WORD,
 	ROUTE_TWO_WORDS,
+	ROUTE_THREE_WORDS,
 	ROUTE_FIVE_TUPLE,
+	/* Any other meter, by its buckets. */
+	ROUTE_SHARED_METER,
+	ROUTE_ONE_WORD_WINDOW,
+	ROUTE_ONE_WORD_PAIR,
+	/* No copy: try_level serves. */
 	ROUTE_GENERAL,
-	/* Added for a rule or group with a parent, which one step does not settle. */
-	ROUTE_UNDER_GROUP = 8,
 };
 
 enum counter_index {
@@ -193,7 +260,8 @@ enum counter_index {
 	COUNT_MARKED,
 	COUNT_OVERFLOW,
 	COUNT_CONTENDED,
-	COUNT_NEVER,
+	/* Of a rule's packets with the worst outcome, those that a group refused. */
+	COUNT_BY_GROUP,
 	COUNT_SLOTS,
 	/* The device's own counters are at heap address 0. */
 	COUNT_UNMATCHED = 0,
@@ -209,32 +277,37 @@ struct counter {
 struct counters {
 	struct counter of[COUNT_SLOTS];
 };
+ASSERT_SIZE(counters, 128);
 
-/* A rule or a group. All that leads to a flow's set is in the first cache line. */
+/* A rule or a group. The first cache line is all that one without a flow key needs. */
 struct rule {
-	struct key_word first_word;
-	/* Heap addresses: of the counters, and of the shared set, home sets and spill sets. */
+	/* Heap addresses. The sets are the shared set, the home sets and the spill sets. */
 	__u32 counters;
 	__u32 sets;
-	/* 0 without a flow key. */
-	__u32 home_sets;
-	__u32 spill_sets;
+	/* One for each CPU, or 0. */
+	__u32 leases;
 	/* How often its limits have changed. */
 	__u32 edit;
-	__u8 route;
-	__u8 flags;
+	__u32 parent;
+	__u16 flags;
 	__s16 overhead;
+	__u8 route;
 	__u8 meter;
-	__u8 slot_buckets;
-	__u8 key_words;
+	__u8 worst_outcome;
 	/* FAMILY_OTHER, which hides the packet's family, if the key has no address. */
 	__u8 least_family;
 	struct action action[COUNT_VIOLATE + 1];
 	struct limit limit[BUCKET_COUNT];
 
+	/* 0 without a flow key. */
+	__u32 home_sets;
+	__u32 spill_sets;
 	/* Where in the table the key's other words are. */
 	__u32 other_words;
-	__u32 parent;
+	__u8 slot_buckets;
+	__u8 key_words;
+	__u16 padding;
+	struct key_word first_word;
 
 	__u64 window;
 	/* The fraction of a token by which a window's limit exceeds its burst, times window. */
@@ -245,16 +318,22 @@ struct rule {
 	struct limit before[BUCKET_COUNT];
 	__u64 longest_refill;
 
-	__u8 worst_outcome;
-	__u8 padding[7];
+	/* Heap addresses, or 0: of a second struct counters for each CPU, and of other state. */
+	__u32 more_counters;
+	__u32 annex;
+	__u64 spare[7];
 };
+ASSERT_SIZE(rule, 320);
 
-/* With a supplied clock, this precedes the frame as XDP metadata. */
+/* With a supplied clock, this comes with the frame and takes the decision back. */
 struct probe {
-	__u64 now;
-	__u32 length;
-	/* Written by the program: a rule's index or a RESULT_, and a COUNT_ outcome. */
+	/* In: the time. Out: when the packet departs, or 0. */
+	__u32 time_low;
+	__u32 time_high;
+	/* In: the frame's length. Out: a COUNT_ outcome. */
+	__u32 value;
+	/* Out: a rule's index or a RESULT_, and the index of the level that refused the packet. */
 	__u32 rule;
-	__u32 outcome;
-	__u32 padding;
+	__u32 refuser;
 };
+ASSERT_SIZE(probe, 20);

@@ -1,156 +1,190 @@
 /* SPDX-License-Identifier: MIT */
-/* Meters a packet at one level, a rule or a group, as one atomic step. */
+/* One try at metering a packet at one level, with any meter and in any state of its sets. */
 #pragma once
 
-#include "edit.h"
-#include "flows.h"
-#include "meter.h"
+#include "borrow.h"
+#include "settle.h"
 
-/* A writer holds a set for nanoseconds. This many tries outlast an interrupt in that time. */
-enum {
-	MAX_TRIES = 1 << 14
-};
-
-enum request {
-	/* Judge, but take no tokens. */
-	ONLY_LOOK = 1 << 0,
-	/* Do not note a refusal either. */
-	LEAVE_NO_TRACE = 1 << 1,
-	/* A guarantee below this level covers the packet. */
-	IS_ASSURED = 1 << 2,
-	USE_SHARED_SET = 1 << 3,
-};
-
-/* An answer is a colour with any of these. */
-enum answer {
-	COLOR_MASK = 3,
-	WITHIN_GUARANTEE = 1 << 2,
-	OVERFLOWED = 1 << 3,
-	CONTENDED = 1 << 4,
-	MUST_DROP = 1 << 5,
-};
-
-static __always_inline __u32 refuse(const struct place *at, struct shape s, __u32 request)
+static __always_inline __u32 judge_level(const struct rule *r, const struct bucket *slot,
+					 struct reading *m, __u32 request)
 {
-	__u16 *tag = &at->at.set->tag[at->way];
+	__u32 answer = judge(r, slot, m);
 
-	if (at->claims || request & LEAVE_NO_TRACE || !samples_refusal(*tag, at->now))
-		return place_unchanged(at) ? RED : RED | CONTENDED;
-	if (!lock_place(at))
-		return RED | CONTENDED;
-	*tag += TAG_REFUSAL;
-	unlock_place(at, s);
-	return RED;
-}
-
-static __always_inline __u32 try_meter(const struct rule *r, struct packet *p, struct shape s,
-				       const struct key *k, __u32 request)
-{
-	struct place at = { .now = p->now, .outdated = &p->outdated };
-	enum search found = search(r, s, k, &at);
-
-	if (unlikely(found != FOUND))
-		return found == NO_ROOM ? RED | OVERFLOWED : RED | CONTENDED;
-
-	struct bucket *slot = slot_at(at.at.set, s, at.way);
-	struct reading m = { .now = at.now,
-			     .cost = r->flags & RULE_COUNTS_BYTES ? p->cost_in_bytes : 1 };
-	bool color_aware = uses(USES_SECOND_BUCKETS) && r->flags & RULE_COLOR_AWARE;
-	__u32 answer =
-		judge(r, slot, color_aware ? color_of_dscp(p->field[FIELD_DSCP]) : GREEN, &m);
-	bool overdraws = answer == RED && uses(USES_GROUPS) && request & IS_ASSURED;
-
-	if (overdraws) {
-		answer = GREEN;
-		m.charges = CHARGE_OVERDRAFT;
-	}
-	if (answer == RED)
-		return refuse(&at, s, request);
-	if (uses(USES_GROUPS) && r->flags & RULE_HAS_GUARANTEE &&
-	    read_bucket(r, slot, BUCKET_GUARANTEE, &m)) {
-		m.charges |= CHARGE_GUARANTEE;
+	if (answer == RED && request & IS_ASSURED)
+		answer = charged(m, CHARGE_OVERDRAFT, GREEN);
+	if (answer != RED && uses(USES_GUARANTEES) && r->flags & RULE_HAS_GUARANTEE &&
+	    holds(r, slot, BUCKET_GUARANTEE, m)) {
+		m->charges |= CHARGE_GUARANTEE;
 		answer |= WITHIN_GUARANTEE;
 	}
-	if (request & ONLY_LOOK)
-		return place_unchanged(&at) ? answer : RED | CONTENDED;
+	return answer;
+}
 
-	if (!lock_place(&at))
-		return RED | CONTENDED;
-	if (at.claims)
-		store_key(slot, &at.at.set->tag[at.way], s, k);
-	charge(r, slot, &m);
+static __always_inline bool only_looks(__u32 request, __u32 answer)
+{
+	return request & ONLY_LOOK && !(request & UNLESS_GUARANTEED && answer & WITHIN_GUARANTEE);
+}
+
+static __always_inline bool has_leases(const struct rule *r)
+{
+	return uses(USES_LEASES) && r->leases;
+}
+
+static __always_inline struct shape shape_for(const struct rule *r, __u32 request)
+{
+	if (uses(USES_KEYS) && r->key_words && !(request & USE_SHARED_SET))
+		return shape_of(r);
+	return (struct shape){ BUCKET_COUNT, 0 };
+}
+
+/* Notes the flow's place in the visit, and returns GREEN if there is one. */
+__noinline __s32 find_place(const struct rule *r, struct packet *p)
+{
+	if (!r || !p)
+		return UNDECIDED;
+	struct visit *v = &p->visit;
+	struct shape s = shape_for(r, v->request);
+	struct place at = { .now = p->now };
+	struct key k = {};
+
+	v->outdated = v->held = 0;
+	v->name = v->home = r->sets;
+	if (s.key_words) {
+		if (!cut_key(p, r, s, v->other_words, &k))
+			return UNDECIDED;
+		__u64 hash = hash_of(&k, s);
+
+		v->first_word = k.first;
+		v->family = k.family;
+		v->home = home_of(r, s, hash);
+		v->name += hash + k.family;
+	}
+	if (!open_set(r, v, v->home, &at.home, &at))
+		return v->held ? UNDECIDED | COLLIDED : UNDECIDED;
+	v->home_version = at.home.version;
+	/* The IOU is read before the bucket, and a repayment writes them the other way round. */
+	v->owed =
+		unlikely(v->request & MAY_BORROW || at.home.set->edit & SET_OWES) ? find_iou(p) : 0;
+	fence();
+	k = (struct key){ v->first_word, v->other_words, v->family };
+	enum search found = search(r, v, s, &k, &at);
+
+	if (unlikely(found != FOUND))
+		return found == NO_ROOM ? RED | OVERFLOWED : UNDECIDED;
+	v->at = at.at.address;
+	v->at_version = at.at.version;
+	v->way = at.way;
+	v->claims = at.claims;
+	v->reading.now = at.now;
+	return GREEN;
+}
+
+static __always_inline bool reopen_place(const struct visit *v, struct shape s, struct place *at)
+{
+	*at = (struct place){ .home = { heap_at(v->home), v->home, v->home_version },
+			      .at = { heap_at(v->at), v->at, v->at_version },
+			      .now = v->reading.now,
+			      .claims = v->claims };
+	return at->home.set && at->at.set && take_way(at, s, v->way % WAYS) == FOUND;
+}
+
+static __always_inline bool meets_held_set(const struct visit *v)
+{
+	return unlikely((v->home_version | v->at_version) & 1);
+}
+
+/* Returns the request under which the reading is to be judged. */
+static __always_inline __u32 take_reading(const struct rule *r, struct packet *p)
+{
+	struct visit *v = &p->visit;
+	struct reading *m = &v->reading;
+
+	price(r, p, m);
+	if (meets_held_set(v)) {
+		m->cost += v->owed + (v->request & ALLOW_FOR_HOLDER ? largest_charge(r) : 0);
+		m->is_merged &= !v->owed && !(v->request & ALLOW_FOR_HOLDER);
+	} else if (unlikely(v->owed)) {
+		/* This try charges the IOU, and the next one the packet. */
+		m->cost = (__u32)v->iou;
+		m->arrives = GREEN;
+		m->is_merged = false;
+		return r->meter == METER_TWO_COLOR ? IS_ASSURED : 0;
+	} else if (has_leases(r)) {
+		m->cost -= leftover(r, p);
+	}
+	return v->request;
+}
+
+/* The holder's charge may or may not show yet. So a packet is refused only without allowing for
+ * that, and passes only with. Between the two, it has to wait. */
+static __always_inline __u32 settle_held(const struct rule *r, struct packet *p,
+					 const struct place *at, __u32 answer)
+{
+	const struct visit *v = &p->visit;
+
+	if (!(v->request & ALLOW_FOR_HOLDER))
+		return answer == RED ? if_unchanged(at, RED) : UNDECIDED;
+	if (color_of(answer) != GREEN || !place_unchanged(at))
+		return UNDECIDED;
+	if (only_looks(v->request, answer))
+		return answer;
+	/* Another CPU may have started an IOU for the flow at the same moment. */
+	return borrow(r, p) && (v->owed || find_iou(p) == cost_of(r, p)) ? answer : UNDECIDED;
+}
+
+/* Meters the packet at the place that was found. */
+__noinline __s32 try_place(const struct rule *r, struct packet *p)
+{
+	if (!r || !p)
+		return UNDECIDED;
+	struct visit *v = &p->visit;
+	struct reading *m = &v->reading;
+	__u32 request = take_reading(r, p);
+	struct shape s = shape_for(r, v->request);
+	struct place at;
+
+	if (!reopen_place(v, s, &at))
+		return UNDECIDED;
+	__u32 answer = judge_level(r, at.slot, m, request);
+
+	if (meets_held_set(v))
+		return settle_held(r, p, &at, answer);
+	bool leases = has_leases(r) && !v->owed &&
+		      (request & COLLIDED || gives_leases(at.home.set, m->now));
+
+	if (answer == RED) {
+		answer = refuse(&at, s, request);
+		if (leases && answer == RED)
+			run_dry(r, p);
+		return answer;
+	}
+	if (only_looks(request, answer))
+		return if_unchanged(&at, answer);
+	__u64 leased = leases ? add_lease(r, m) : 0;
+	struct key k = { v->first_word, v->other_words, v->family };
+
+	if (!lock_and_charge(r, &at, s, &k, m, false))
+		return UNDECIDED | COLLIDED;
+	if (leased && v->request & COLLIDED)
+		at.home.set->spill_until = m->now + LEASING_NS;
+	if (unlikely(v->owed || at.home.set->edit & SET_OWES))
+		repaid(p, v->owed ? m->cost : 0);
 	unlock_place(&at, s);
+	if (unlikely(v->owed))
+		return UNDECIDED;
+	if (has_leases(r))
+		begin_lease(r, p, leased);
 	return answer;
 }
 
 /* Looks the rule up afresh, since a try can fail for having met a later edit. */
-__noinline __s32 try_level(struct packet *p, __u32 index, __u32 request)
+static __always_inline __u32 try_level(struct packet *p)
 {
-	const struct rule *r = rule_at(index);
-	struct shape s = { BUCKET_COUNT, 0 };
-	struct key k = {};
-	__u64 rest[MAX_KEY_WORDS - 1] = {};
+	const struct rule *r = rule_at(p->visit.index);
 
-	if (!p || !r)
-		return RED | CONTENDED;
-	if (uses(USES_KEYS) && r->key_words && !(request & USE_SHARED_SET)) {
-		s = shape_of(r);
-		if (!cut_key(p, r, s, rest, &k))
-			return RED | CONTENDED;
-	}
-	return try_meter(r, p, s, &k, request);
-}
+	if (unlikely(!r))
+		return UNDECIDED;
+	__u32 answer = find_place(r, p);
 
-/* A packet's visit to one level. */
-struct visit {
-	struct packet *packet;
-	__u32 index;
-	__u16 request;
-	__u16 answer;
-};
-
-/* Returns true once the answer is final. */
-static __always_inline bool settle_overflow(struct visit *v)
-{
-	const struct rule *r = rule_at(v->index);
-
-	if (!r || r->flags & RULE_OVERFLOW_DROPS)
-		v->answer = OVERFLOWED | (v->request & IS_ASSURED ? GREEN : RED | MUST_DROP);
-	else if (r->flags & RULE_OVERFLOW_PASSES)
-		v->answer = OVERFLOWED | GREEN;
-	else
-		return false;
-	return true;
-}
-
-/* Removes what stood in the last try's way, and tries again. Stops the loop at a final answer. */
-static __s64 try_again(__u32 attempt, struct visit *v)
-{
-	if (v->answer == (RED | OVERFLOWED)) {
-		if (settle_overflow(v))
-			return 1;
-		v->request |= USE_SHARED_SET;
-	}
-	/* A set stays ahead only of a program that has been swapped out, so waiting is no use. */
-	if (v->packet->outdated && catch_up(v->index, v->packet->outdated) && attempt > 2)
-		return 1;
-	v->packet->outdated = 0;
-	v->answer = try_level(v->packet, v->index, v->request);
-	if (!(v->request & USE_SHARED_SET))
-		return !(v->answer & (CONTENDED | OVERFLOWED));
-	v->answer |= OVERFLOWED;
-	return !(v->answer & CONTENDED);
-}
-
-/* Meters a packet at one level, and applies that level's overflow setting. */
-static __always_inline __u32 visit(struct packet *p, __u32 index, __u32 request)
-{
-	__u32 answer = try_level(p, index, request);
-
-	if (likely(!(answer & (CONTENDED | OVERFLOWED))))
-		return answer;
-	struct visit v = { p, index, request, answer };
-
-	bpf_loop(MAX_TRIES, try_again, &v, 0);
-	return v.answer;
+	return likely(answer == GREEN) ? (__u32)try_place(r, p) : answer;
 }

@@ -7,7 +7,7 @@
 
 #include <bpf/bpf_endian.h>
 
-#include "packet.h"
+#include "frame.h"
 
 enum fate {
 	PASSED,
@@ -20,14 +20,14 @@ enum {
 	ECN_CE = 3
 };
 
-static __always_inline void set_bits(struct xdp_md *frame, __u32 offset, __u8 mask, __u8 bits)
+static __always_inline void set_bits(frame_t *frame, __u32 offset, __u8 mask, __u8 bits)
 {
 	__u8 byte;
 
-	if (bpf_xdp_load_bytes(frame, offset, &byte, sizeof(byte)))
+	if (!frame_load(frame, offset, &byte, sizeof(byte)))
 		return;
 	byte = (byte & ~mask) | (bits & mask);
-	bpf_xdp_store_bytes(frame, offset, &byte, sizeof(byte));
+	frame_store(frame, offset, &byte, sizeof(byte));
 }
 
 /* RFC 1624, equation 3. */
@@ -40,13 +40,13 @@ static __always_inline __u16 updated_checksum(__u16 checksum, __u16 before, __u1
 }
 
 /* ECN cannot tell a sender that does not use it to slow down. Such a packet is to be dropped. */
-static __always_inline enum fate mark_ip(struct xdp_md *frame, const struct packet *p,
+static __always_inline enum fate mark_ip(frame_t *frame, const struct packet *p,
 					 const struct action *a)
 {
 	__u16 word[offsetof(struct iphdr, saddr) / sizeof(__u16)];
 	__u16 *checksum = &word[offsetof(struct iphdr, check) / sizeof(__u16)];
 
-	if (bpf_xdp_load_bytes(frame, p->ip_offset, word, sizeof(word)))
+	if (!frame_load(frame, p->ip_offset, word, sizeof(word)))
 		return PASSED;
 	__u32 shift = p->family == FAMILY_IPV6 ? 4 : 0;
 	__u16 before = word[0], first = bpf_ntohs(before);
@@ -63,22 +63,25 @@ static __always_inline enum fate mark_ip(struct xdp_md *frame, const struct pack
 		return MARKED;
 	if (p->family == FAMILY_IPV4)
 		*checksum = updated_checksum(*checksum, before, word[0]);
-	bpf_xdp_store_bytes(frame, p->ip_offset, word, sizeof(word));
+	frame_store(frame, p->ip_offset, word, sizeof(word));
 	return MARKED;
 }
 
-__noinline __s32 mark(struct xdp_md *frame, const struct packet *p, const struct action *a)
+__noinline __s32 mark(frame_t *frame, const struct packet *p, const struct action *a)
 {
 	enum fate fate = PASSED;
 
 	if (!p || !a)
 		return PASSED;
-	if (a->deeds & (DEED_DSCP | DEED_ECN) && p->ip_offset)
+	if (a->deeds & (DEED_DSCP | DEED_ECN) && p->family != FAMILY_OTHER)
 		fate = mark_ip(frame, p, a);
 	if (fate == DROPPED)
 		return DROPPED;
 	if (a->deeds & DEED_PCP && p->field[FIELD_VLAN] != UNTAGGED) {
-		set_bits(frame, ETH_HLEN, 0xe0, a->pcp << 5);
+		if (frame_offload(frame).has_tag)
+			frame_retag(frame, (frame_offload(frame).tag & 0x1fff) | a->pcp << 13);
+		else
+			set_bits(frame, ETH_HLEN, 0xe0, a->pcp << 5);
 		fate = MARKED;
 	}
 	if (a->deeds & DEED_MPLS_TC && p->mpls_offset) {
@@ -86,16 +89,4 @@ __noinline __s32 mark(struct xdp_md *frame, const struct packet *p, const struct
 		fate = MARKED;
 	}
 	return fate;
-}
-
-/* Whether the action will drop the packet, for a group that has to count that in advance. */
-static __always_inline bool would_drop(struct xdp_md *frame, const struct packet *p,
-				       const struct action *a)
-{
-	__u8 second;
-
-	if (!uses(USES_MARKS) || !(a->deeds & DEED_ECN) || !p->ip_offset)
-		return a->deeds & DEED_DROP;
-	return !bpf_xdp_load_bytes(frame, p->ip_offset + 1, &second, sizeof(second)) &&
-	       !(second >> (p->family == FAMILY_IPV6 ? 4 : 0) & ECN_MASK);
 }

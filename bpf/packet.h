@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* What the program knows of one packet. */
+/* What the program knows of one packet. It lies in per-CPU scratch, as the stack is small. */
 #pragma once
 
-#include "maps.h"
+#include "constants.h"
 
 /* FIELD_KIND is one class, one fragment state and the protocol, added up. */
 enum kind {
@@ -20,26 +20,91 @@ enum {
 	UNTAGGED = 4096
 };
 
-/* The family that follows from FIELD_KIND is kept beside it, since keys and marks ask for it. */
+enum color {
+	GREEN,
+	YELLOW,
+	RED
+};
+
+/* One packet against one flow's buckets. */
+struct reading {
+	__u64 now;
+	__u64 cost;
+	__u64 debt[BUCKET_COUNT];
+	/* A bit for each bucket that is to pay, and CHARGE_OVERDRAFT. */
+	__u32 charges;
+	__u8 arrives;
+	/* A merged frame cannot be split, so a full bucket takes it whatever it costs. */
+	bool is_merged;
+};
+
+/* A packet's visit to one level by the general route. The quick routes use only the key. */
+struct visit {
+	/* The level's index, what is asked of it, and its latest answer. */
+	__u32 index;
+	__u32 request;
+	__u32 answer;
+	/* The flow's key, and the hash that names it in an IOU. */
+	__u32 family;
+	__u64 first_word;
+	__u64 other_words[MAX_KEY_WORDS - 1];
+	__u32 name;
+	/* Its place, with heap addresses for pointers. */
+	__u32 home, home_version;
+	__u32 at, at_version;
+	__u8 way;
+	bool claims;
+	struct reading reading;
+	/* What it owes; its IOU as it was read; and which of its row that is, or WAYS. */
+	__u64 owed;
+	__u64 iou;
+	__u32 iou_way;
+	/* What stopped the last try, or 0: a set that had not met the latest edit, and the version
+	 * of one that another CPU held. */
+	__u32 outdated;
+	__u32 held;
+	/* The last such version, and how many tries in a row it has stopped. */
+	__u32 last_held;
+	__u32 times_held;
+};
+
 struct packet {
 	__u64 field[FIELD_COUNT];
 	__u64 now;
-	/* The length with the rule's overhead, which its groups charge too. */
+	/* What the frame is on the wire: one packet of its length, unless it is merged. */
+	__u32 bytes;
+	__u32 segments;
+	/* The bytes with the rule's overhead, which its groups charge too. */
 	__u32 cost_in_bytes;
-	/* The set that made the last try fail, by not having met the latest edit; else 0. */
-	__u32 outdated;
+	__u32 cpu;
 	/* The index of the rule that it met. */
 	__u32 rule;
+	/* The index of the group that refused it, and that group's answer. */
+	__u32 refuser;
+	__u32 refusal;
+	/* Where the transport header starts, in a frame that can be merged. */
+	__u16 transport_offset;
+	/* It follows from FIELD_KIND, but keys and marks ask for it often. */
 	__u8 family;
-	/* Where the top label and the IP header are; 0 if the frame has none. */
+	/* Where the top label is, or 0; and the IP header, unless the family is another. */
 	__u8 mpls_offset;
 	__u8 ip_offset;
-	__u8 padding;
+	struct visit visit;
 };
+_Static_assert(sizeof(struct packet) <= SCRATCH_BYTES - 64, "no cache line is shared by two CPUs");
 
-static __always_inline __u64 cost_in_bytes(const struct rule *r, const struct packet *p)
+/* Each program has its own scratch, since an XDP run can interrupt a tc run on the same CPU. */
+static __always_inline struct packet *own_scratch(void)
 {
-	__s64 cost = (__s64)p->field[FIELD_LENGTH] + r->overhead;
+	__u64 cpu = bpf_get_smp_processor_id();
 
-	return likely(cost > 0) ? cost : 1;
+	barrier_var(cpu);
+	if (unlikely(cpu > setting(last_cpu)))
+		return NULL;
+	struct packet *p =
+		(void *)(filled_in(PLACEHOLDER_SCRATCH, SCRATCH_BYTES) + cpu * SCRATCH_BYTES);
+
+	__builtin_assume(p != NULL);
+	p->cpu = cpu;
+	return p;
 }

@@ -14,7 +14,7 @@
 
 #include <bpf/bpf_endian.h>
 
-#include "packet.h"
+#include "frame.h"
 
 enum {
 	MAX_VLAN_TAGS = 4,
@@ -22,8 +22,7 @@ enum {
 	MAX_MPLS_LABELS = 8,
 	MAX_EXTENSION_HEADERS = 8,
 
-	/* XDP_FLAGS_HAS_FRAGS */
-	HAS_MORE_BUFFERS = 1,
+	VLAN_TAG_BYTES = 4,
 	ETH_TYPE_WORD = 6,
 	IPV6_LENGTH_WORD = 2,
 	MPLS_BOTTOM_OF_STACK = 0x100,
@@ -41,9 +40,10 @@ enum {
 };
 
 struct cursor {
-	struct xdp_md *frame;
-	/* Room for the largest header, or NULL to read in place. */
+	frame_t *frame;
+	/* Room for the largest header, or NULL to read the first buffer in place. */
 	void *copy;
+	const __u8 *data, *data_end;
 	__u32 offset;
 	/* Where the packet ends: the frame's length, or less if its IP header says so. */
 	__u32 end;
@@ -51,34 +51,18 @@ struct cursor {
 	__u32 checked;
 };
 
-extern void *bpf_cast_to_kern_ctx(void *context) __ksym;
-
-/* The cast costs nothing, where the return from a helper can cost as much as the whole parser. */
-static __always_inline __u32 length_of(struct xdp_md *frame)
-{
-	__u64 flags_offset = setting(frame_flags_offset);
-
-	if (likely(flags_offset)) {
-		const __u8 *buffer = bpf_cast_to_kern_ctx(frame);
-
-		if (likely(!(*(const __u32 *)(buffer + flags_offset) & HAS_MORE_BUFFERS)))
-			return (__u64)frame->data_end - frame->data;
-	}
-	return bpf_xdp_get_buff_len(frame);
-}
-
 /* The result is good until the next peek. */
 static __always_inline const void *peek(const struct cursor *c, __u32 size)
 {
 	if (c->copy)
-		return bpf_xdp_load_bytes(c->frame, c->offset, c->copy, size) ? NULL : c->copy;
+		return frame_load(c->frame, c->offset, c->copy, size) ? c->copy : NULL;
 
-	const __u8 *header = (const __u8 *)(__u64)c->frame->data + c->offset;
+	const __u8 *header = c->data + c->offset;
 
 	__builtin_assume(header != NULL);
 	if (c->checked && c->offset + size <= c->checked)
 		return header;
-	return likely(header + size <= (const __u8 *)(__u64)c->frame->data_end) ? header : NULL;
+	return likely(header + size <= c->data_end) ? header : NULL;
 }
 
 /* Segmentation offload and jumbograms leave the length 0. */
@@ -112,6 +96,8 @@ static __always_inline bool parse_detail(struct cursor *c, struct packet *p, __u
 static __always_inline bool parse_transport(struct cursor *c, struct packet *p, __u8 proto,
 					    __u8 icmp_proto)
 {
+	if (frames_merge())
+		p->transport_offset = c->offset;
 	if (likely(proto == IPPROTO_UDP))
 		return parse_ports(c, p, 8);
 	if (likely(proto == IPPROTO_TCP))
@@ -280,7 +266,7 @@ static __always_inline bool is_common_ethertype(__be16 type)
 
 /* MPLS does not name its payload, and a pseudowire's inner MAC address can start as IP does. So it
  * takes a second sign besides the version. Returns an ethertype, or 0 for what is not IP. */
-__noinline __u32 mpls_payload(struct xdp_md *frame, __u32 offset, __u32 left)
+__noinline __u32 mpls_payload(frame_t *frame, __u32 offset, __u32 left)
 {
 	__u32 copy[sizeof(struct iphdr) / sizeof(__u32)];
 	struct cursor c = { .frame = frame, .copy = copy, .offset = offset };
@@ -349,17 +335,8 @@ static __always_inline bool skip_encapsulation(struct cursor *c, struct packet *
 	return *type != bpf_htons(ETH_P_PPP_SES) || skip_pppoe(c, type);
 }
 
-static __always_inline bool parse_frame(struct cursor *c, struct packet *p)
+static __always_inline bool parse_network(struct cursor *c, struct packet *p, __be16 type)
 {
-	const __be16 *ethernet = peek(c, ETH_HLEN);
-
-	if (unlikely(!ethernet))
-		return false;
-	__be16 type = ethernet[ETH_TYPE_WORD];
-
-	c->offset = ETH_HLEN;
-	if (!skip_encapsulation(c, p, &type))
-		return false;
 	if (type == bpf_htons(ETH_P_IPV6))
 		return parse_ipv6(c, p);
 	if (type == bpf_htons(ETH_P_IP))
@@ -369,8 +346,28 @@ static __always_inline bool parse_frame(struct cursor *c, struct packet *p)
 	return true;
 }
 
+static __always_inline bool parse_frame(struct cursor *c, struct packet *p)
+{
+	__be16 type;
+
+	if (frame_is_bare()) {
+		type = frame_offload(c->frame).protocol;
+		c->offset = p->ip_offset;
+		if (!c->copy && c->offset)
+			return false;
+	} else {
+		const __be16 *ethernet = peek(c, ETH_HLEN);
+
+		if (unlikely(!ethernet))
+			return false;
+		type = ethernet[ETH_TYPE_WORD];
+		c->offset = ETH_HLEN;
+	}
+	return skip_encapsulation(c, p, &type) && parse_network(c, p, type);
+}
+
 /* The direct parser stops short of anything that this one would not write again. */
-__noinline __s32 parse_by_copying(struct xdp_md *frame, struct packet *p)
+__noinline __s32 parse_by_copying(frame_t *frame, struct packet *p)
 {
 	__u64 copy[sizeof(struct ipv6hdr) / sizeof(__u64)];
 
@@ -387,11 +384,11 @@ static __always_inline bool parse_in_place(struct cursor *c, struct packet *p)
 	enum {
 		THROUGH_TCP_FLAGS = ETH_HLEN + sizeof(struct iphdr) + TCP_FLAGS_OFFSET + 1
 	};
-	const __be16 *start = peek(c, THROUGH_TCP_FLAGS);
-	struct cursor untagged = {
-		.frame = c->frame, .offset = ETH_HLEN, .end = c->end, .checked = THROUGH_TCP_FLAGS
-	};
+	const __be16 *start = frame_is_bare() ? NULL : peek(c, THROUGH_TCP_FLAGS);
+	struct cursor untagged = *c;
 
+	untagged.offset = ETH_HLEN;
+	untagged.checked = THROUGH_TCP_FLAGS;
 	if (likely(start && start[ETH_TYPE_WORD] == bpf_htons(ETH_P_IP)))
 		return parse_ipv4(&untagged, p);
 	if (likely(start && start[ETH_TYPE_WORD] == bpf_htons(ETH_P_IPV6)))
@@ -400,10 +397,27 @@ static __always_inline bool parse_in_place(struct cursor *c, struct packet *p)
 }
 
 /* Returns false for a malformed packet. */
-static __always_inline bool parse(struct xdp_md *frame, __u32 length, struct packet *p)
+static __always_inline bool parse(frame_t *frame, __u32 length, struct packet *p)
 {
-	struct cursor c = { .frame = frame, .end = length };
+	__u32 before_ip = frame_is_bare() ? frame_network_offset(frame) : 0;
+	struct cursor c = { .frame = frame,
+			    .data = (const __u8 *)(__u64)frame->data,
+			    .data_end = (const __u8 *)(__u64)frame->data_end,
+			    .end = length };
 
-	*p = (struct packet){ .field = { [FIELD_VLAN] = UNTAGGED, [FIELD_LENGTH] = length } };
-	return likely(parse_in_place(&c, p)) || parse_by_copying(frame, p);
+	__builtin_memset(p->field, 0, FIELD_TRANSPORT * sizeof(p->field[0]));
+	p->field[FIELD_VLAN] = UNTAGGED;
+	p->field[FIELD_LENGTH] = length;
+	p->mpls_offset = 0;
+	if (frame_is_bare())
+		p->ip_offset = before_ip;
+	bool is_whole = likely(parse_in_place(&c, p)) || parse_by_copying(frame, p);
+
+	if (frame_is_bare())
+		p->field[FIELD_LENGTH] -= before_ip;
+	if (unlikely(frame_offload(frame).has_tag)) {
+		p->field[FIELD_VLAN] = frame_offload(frame).tag & VLAN_ID_MASK;
+		p->field[FIELD_LENGTH] += VLAN_TAG_BYTES;
+	}
+	return is_whole;
 }

@@ -1,151 +1,164 @@
 /* SPDX-License-Identifier: MIT */
-/* One inlined try for the commonest case: a two-colour bucket in its home set.
+/* The routes: inlined tries for the usual case, a flow that is in its home set or finds room there.
  *
- * It takes the steps of try_meter, with the shape known to the compiler. Where it does not decide,
- * it has changed nothing. */
+ * Each takes the steps of try_level with a shape that the compiler knows, and makes no call. */
 #pragma once
 
-#include "flows.h"
-#include "meter.h"
+#include "lease.h"
+#include "settle.h"
 
 enum {
-	UNDECIDED = RED + 1,
-	CACHE_LINE_BYTES = 64,
+	CACHE_LINE_BYTES = 64
 };
 
-struct attempt {
-	const struct rule *rule;
-	const struct packet *packet;
-	/* Whether the packet's cost_in_bytes has been worked out. */
-	bool is_priced;
-	bool only_looks;
-};
-
-static __always_inline __u64 cost_of(const struct attempt *a)
-{
-	if (!(a->rule->flags & RULE_COUNTS_BYTES))
-		return 1;
-	return a->is_priced ? a->packet->cost_in_bytes : cost_in_bytes(a->rule, a->packet);
-}
-
-static __always_inline __u32 admit(const struct limit *l, const struct view *v, struct bucket *slot,
-				   __u64 now, __u64 debt)
-{
-	set_debt(slot, l, now, debt);
-	v->set->clock = now;
-	unlock(v);
-	return GREEN;
-}
-
-static __always_inline __u32 meter_slot(const struct attempt *a, const struct view *v,
-					struct bucket *slot, __u16 *tag, __u64 now)
-{
-	const struct limit *l = a->rule->limit;
-	__u64 debt = debt_of(slot, l, now), cost = cost_of(a);
-
-	if (!fits(debt, cost, l->burst, l->den))
-		return !samples_refusal(*tag, now) && unchanged(v) ? RED : UNDECIDED;
-	if (a->only_looks)
-		return unchanged(v) ? GREEN : UNDECIDED;
-	return lock(v) ? admit(l, v, slot, now, debt + cost * l->den) : UNDECIDED;
-}
-
-static __always_inline void fetch_set(__u32 address, struct shape s)
+static __always_inline void prefetch_set(__u32 address, struct shape s)
 {
 	const __u8 *set = heap_at(address);
 
 #pragma unroll
 	for (__u32 at = 0; at < set_units(s) * UNIT_BYTES; at += CACHE_LINE_BYTES)
 		if (set)
-			fetch(set + at);
+			prefetch(set + at);
 }
 
-static __always_inline __u32 meter_new_flow(const struct attempt *a, const struct view *v,
-					    struct shape s, const struct key *k, __u64 now)
+static __always_inline bool claim_at_home(const struct rule *r, struct shape s, const struct key *k,
+					  struct place *at)
 {
-	const struct limit *l = a->rule->limit;
-
 	/* A CPU that guesses this branch waits for the home set and the spill sets all at once. */
-	if (unlikely(now < v->set->spill_until)) {
+	if (unlikely(at->now < at->home.set->spill_until)) {
 		/* Hashing again takes fewer registers than keeping the hash. */
-		__u64 second = s.key_words == 2 ? k->rest[0] : 0;
-		struct key again = { k->first, s.key_words == 2 ? &second : k->rest, 0 };
+		struct key again = *k;
 
-		barrier_var(second);
 		barrier_var(again.first);
+		barrier_var(again.rest);
 		__u64 hash = hash_of(&again, s);
-		__u32 left = spill_of(a->rule, s, hash, 0), right = spill_of(a->rule, s, hash, 1);
+		__u32 left = spill_of(r, s, hash, 0), right = spill_of(r, s, hash, 1);
 
-		fetch_set(left, s);
-		fetch_set(right, s);
-		return UNDECIDED;
+		prefetch_set(left, s);
+		prefetch_set(right, s);
+		return false;
 	}
-	__u64 free = free_ways(v->set, s, now), cost = cost_of(a);
+	__u64 free = free_ways(at->home.set, s, at->now);
 
-	if (unlikely(!free || cost > l->burst))
-		return UNDECIDED;
-	if (a->only_looks)
-		return unchanged(v) ? GREEN : UNDECIDED;
-	if (unlikely(!lock(v)))
-		return UNDECIDED;
-	__u64 way = first_way(free);
-	struct bucket *slot = slot_at(v->set, s, way);
-
-	store_key(slot, &v->set->tag[way], s, k);
-	return admit(l, v, slot, now, cost * l->den);
+	return likely(free) && claim(at, s, free) == FOUND;
 }
 
-static __always_inline __u32 try_at_home(const struct attempt *a, struct shape s,
-					 const struct key *k)
+static __always_inline bool find_at_home(struct shape s, const struct key *k, struct place *at)
 {
-	const struct rule *r = a->rule;
-	struct view v;
-
-	if (unlikely(!begin_reading(&v, s.key_words ? home_of(r, s, hash_of(k, s)) : r->sets)))
-		return UNDECIDED;
-	if (s.key_words)
-		fetch((__u8 *)v.set + CACHE_LINE_BYTES);
-	if (unlikely(v.set->edit != r->edit))
-		return UNDECIDED;
-	__u64 now = v.set->clock > a->packet->now ? v.set->clock : a->packet->now;
-
 #pragma unroll
-	for (__u64 way = 0; way < WAYS; way++) {
-		struct bucket *slot = slot_at(v.set, s, way);
+	for (__u64 way = 0; way < WAYS; way++)
+		if (!s.key_words ||
+		    holds_key(slot_at(at->home.set, s, way), &at->home.set->tag[way], s, k))
+			return take_way(at, s, way) == FOUND;
+	return false;
+}
 
-		if (!s.key_words || holds_key(slot, &v.set->tag[way], s, k))
-			return meter_slot(a, &v, slot, &v.set->tag[way], now);
-	}
+static __always_inline __u32 settle(const struct rule *r, const struct packet *p, struct shape s,
+				    const struct key *k, const struct place *at, __u32 request,
+				    bool is_plain)
+{
+	struct reading m = { .now = at->now };
+
+	price(r, p, &m);
+	enum color color = is_plain ? token_bucket(r, at->slot, &m) : judge(r, at->slot, &m);
+
+	if (color == RED)
+		return request & IS_ASSURED ? UNDECIDED : refuse(at, s, request);
+	if (request & ONLY_LOOK)
+		return if_unchanged(at, color);
+	if (!lock_and_charge(r, at, s, k, &m, is_plain))
+		return UNDECIDED | COLLIDED;
+	unlock_place(at, s);
+	return color;
+}
+
+static __always_inline __u32 try_at_home(const struct rule *r, const struct packet *p,
+					 struct shape s, const struct key *k, __u32 request,
+					 enum route route)
+{
+	bool is_plain = route < ROUTE_SHARED_METER;
+	struct place at = {};
+
+	if (unlikely(
+		    !begin_reading(&at.home, s.key_words ? home_of(r, s, hash_of(k, s)) : r->sets)))
+		return UNDECIDED;
+	struct set *set = at.home.set;
+
+	if (s.key_words)
+		prefetch((__u8 *)set + CACHE_LINE_BYTES);
+	if (is_held(&at.home))
+		return UNDECIDED | COLLIDED;
+	/* SET_OWES makes them differ too. */
+	if (unlikely(set->edit != r->edit))
+		return UNDECIDED;
+	at.now = set->clock > p->now ? set->clock : p->now;
+	if (route == ROUTE_LEASED && unlikely(gives_leases(set, at.now)))
+		return UNDECIDED;
+	at.at = at.home;
+	if (find_at_home(s, k, &at))
+		return settle(r, p, s, k, &at, request, is_plain);
 	/* Else the compiler holds on to each slot's address, and runs out of registers. */
-	barrier_var(v.set);
-	return meter_new_flow(a, &v, s, k, now);
+	barrier_var(set);
+	at.at.set = at.home.set = set;
+	return claim_at_home(r, s, k, &at) ? settle(r, p, s, k, &at, request, is_plain) : UNDECIDED;
 }
 
-static __always_inline __u32 try_with_cut_key(const struct attempt *a, __u64 words)
+static __always_inline __u32 try_with_key(const struct rule *r, struct packet *p, struct shape s,
+					  __u32 request, enum route route)
 {
-	struct shape s = { 1, words };
 	struct key k;
-	__u64 second;
 
-	return cut_key(a->packet, a->rule, s, &second, &k) ? try_at_home(a, s, &k) : UNDECIDED;
+	return cut_key(p, r, s, p->visit.other_words, &k) ?
+		       try_at_home(r, p, s, &k, request, route) :
+		       UNDECIDED;
 }
 
-static __always_inline __u32 try_quickly(const struct attempt *a, enum route route)
+static __always_inline __u32 try_lease(const struct rule *r, const struct packet *p, __u32 request)
 {
-	const struct packet *p = a->packet;
+	struct lease *lease = own_lease(r, p);
 
-	if (likely(uses(USES_ROUTE << ROUTE_ONE_WORD) && route == ROUTE_ONE_WORD))
-		return try_with_cut_key(a, 1);
-	if (uses(USES_ROUTE << ROUTE_TWO_WORDS) && route == ROUTE_TWO_WORDS)
-		return try_with_cut_key(a, 2);
-	if (uses(USES_ROUTE << ROUTE_FIVE_TUPLE) && route == ROUTE_FIVE_TUPLE) {
+	if (lease && is_running(lease, r, p->now))
+		return spend(lease, cost_of(r, p), p->now, request);
+	return try_at_home(r, p, (struct shape){ 1, 0 }, NULL, request, ROUTE_LEASED);
+}
+
+#define takes(placeholder, r, way) (filled_in(placeholder, 1 << (way)) && (r)->route == (way))
+
+static __always_inline __u32 try_rule_quickly(const struct rule *r, struct packet *p, __u32 request)
+{
+	if (likely(takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_ONE_WORD)))
+		return try_with_key(r, p, (struct shape){ 1, 1 }, request, ROUTE_ONE_WORD);
+	if (takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_TWO_WORDS))
+		return try_with_key(r, p, (struct shape){ 1, 2 }, request, ROUTE_TWO_WORDS);
+	if (takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_THREE_WORDS))
+		return try_with_key(r, p, (struct shape){ 1, 3 }, request, ROUTE_THREE_WORDS);
+	if (takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_FIVE_TUPLE)) {
 		/* The shifts take off the VLAN id. */
 		struct key k = { p->field[FIELD_TRANSPORT] << 16 >> 16, &p->field[FIELD_SRC_HIGH],
 				 p->family };
 
-		return try_at_home(a, (struct shape){ 1, MAX_KEY_WORDS }, &k);
+		return try_at_home(r, p, (struct shape){ 1, MAX_KEY_WORDS }, &k, request,
+				   ROUTE_FIVE_TUPLE);
 	}
-	if (uses(USES_ROUTE << ROUTE_SHARED) && route == ROUTE_SHARED)
-		return try_at_home(a, (struct shape){ 1, 0 }, NULL);
+	if (takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_LEASED))
+		return try_lease(r, p, request);
+	if (takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_SHARED))
+		return try_at_home(r, p, (struct shape){ 1, 0 }, NULL, request, ROUTE_SHARED);
+	if (takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_SHARED_METER))
+		return try_at_home(r, p, (struct shape){ 2, 0 }, NULL, request, ROUTE_SHARED_METER);
+	if (takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_ONE_WORD_WINDOW))
+		return try_with_key(r, p, (struct shape){ 1, 1 }, request, ROUTE_ONE_WORD_WINDOW);
+	if (takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_ONE_WORD_PAIR))
+		return try_with_key(r, p, (struct shape){ 2, 1 }, request, ROUTE_ONE_WORD_PAIR);
+	return takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_UNMETERED) ? GREEN : UNDECIDED;
+}
+
+static __always_inline __u32 try_group_quickly(const struct rule *r, struct packet *p,
+					       __u32 request)
+{
+	if (likely(takes(PLACEHOLDER_GROUP_ROUTES, r, ROUTE_LEASED)))
+		return try_lease(r, p, request);
+	if (takes(PLACEHOLDER_GROUP_ROUTES, r, ROUTE_ONE_WORD))
+		return try_with_key(r, p, (struct shape){ 1, 1 }, request, ROUTE_ONE_WORD);
 	return UNDECIDED;
 }

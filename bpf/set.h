@@ -6,14 +6,14 @@
  * both proves its reading and shuts out other writers. set.pml checks every interleaving. */
 #pragma once
 
-#include "maps.h"
+#include "heap.h"
 
 enum {
 	TAG_FAMILY_MASK = (1 << TAG_FAMILY_BITS) - 1,
 	TAG_REFUSAL = 1 << TAG_FAMILY_BITS
 };
 
-/* The size of a rule's slots. The inlined paths pass constants. */
+/* The size of a rule's slots. The inlined copies pass constants. */
 struct shape {
 	__u64 buckets;
 	__u64 key_words;
@@ -22,6 +22,7 @@ struct shape {
 /* A set, and the version at which it is being read. */
 struct view {
 	struct set *set;
+	__u32 address;
 	__u32 version;
 };
 
@@ -50,15 +51,26 @@ static __always_inline __u32 version_of(const struct set *set)
 	return *(const volatile __u32 *)&set->version;
 }
 
-/* Returns false while another CPU writes. */
 static __always_inline bool begin_reading(struct view *v, __u32 address)
 {
+	v->address = address;
 	v->set = heap_at(address);
 	if (unlikely(!v->set))
 		return false;
 	v->version = version_of(v->set);
 	fence();
-	return likely(!(v->version & 1));
+	return true;
+}
+
+/* Whether another CPU was writing the set when the reading began. */
+static __always_inline bool is_held(const struct view *v)
+{
+	return unlikely(v->version & 1);
+}
+
+static __always_inline __u32 edit_of(const struct set *set)
+{
+	return set->edit & ~SET_OWES;
 }
 
 static __always_inline bool unchanged(const struct view *v)

@@ -5,27 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/xdp-policer/policer/loader/internal/record"
 )
 
-// trial marks a provisional change. It is stored with the policy, so that any
-// process can undo the change.
-type trial struct {
-	// length becomes deadline, on the kernel's clock, when the change is published.
-	length   time.Duration
-	deadline uint64
-	// previous is nil if the device had no policer.
-	previous *record
-}
-
-func (t *trial) left() time.Duration {
-	return time.Duration(t.deadline - kernelNow())
-}
+func timeLeft(t *record.Trial) time.Duration { return time.Duration(t.Deadline - kernelNow()) }
 
 // enforceOnTrial is enforce for a provisional change.
-func (w *writer) enforceOnTrial(r *record, o Options) (bool, error) {
-	r.trial = &trial{length: o.ConfirmWithin}
+func (w *writer) enforceOnTrial(r *record.Record, o Options) (bool, error) {
+	r.Trial = &record.Trial{Deadline: kernelNow() + uint64(o.ConfirmWithin)}
 	if w.current != nil {
-		r.trial.previous = w.current.record
+		r.Trial.Previous = w.current.Record
 	}
 	reloaded, err := w.enforce(r, o.Mode)
 	if err != nil {
@@ -34,7 +24,7 @@ func (w *writer) enforceOnTrial(r *record, o Options) (bool, error) {
 	// That deadline was set before the program was loaded, which can take seconds. So
 	// start the clock again; should that fail, the change is only undone sooner.
 	restarted := *r
-	restarted.trial = &trial{length: o.ConfirmWithin, previous: r.trial.previous}
+	restarted.Trial = &record.Trial{Deadline: kernelNow() + uint64(o.ConfirmWithin), Previous: r.Trial.Previous}
 	if _, err := w.enforce(&restarted, Auto); err == nil {
 		*r = restarted
 	}
@@ -55,11 +45,11 @@ func Confirm(device string) error {
 		return err
 	case t == nil:
 		return fmt.Errorf("no change to %s awaits confirmation; one that was not confirmed in time has been undone", w.hook)
-	case t.left() <= 0:
+	case timeLeft(t) <= 0:
 		return errors.Join(fmt.Errorf("too late: the change to %s is being undone", w.hook), w.revert())
 	}
-	confirmed := *w.current.record
-	confirmed.trial = nil
+	confirmed := *w.current.Record
+	confirmed.Trial = nil
 	_, err = w.enforce(&confirmed, Auto)
 	return err
 }
@@ -104,11 +94,11 @@ func watch(find hookFinder) (time.Duration, error) {
 		return 0, err
 	}
 	t, err := s.trial()
-	s.current.close()
+	s.current.Close()
 	if err != nil || t == nil {
 		return 0, err
 	}
-	if left := t.left(); left > 0 {
+	if left := timeLeft(t); left > 0 {
 		return left, nil
 	}
 	return revertIfOverdue(find)
@@ -124,14 +114,14 @@ func revertIfOverdue(find hookFinder) (time.Duration, error) {
 	if err != nil || t == nil {
 		return 0, err
 	}
-	if left := t.left(); left > 0 {
+	if left := timeLeft(t); left > 0 {
 		return left, nil
 	}
 	return 0, w.revert()
 }
 
 func (w *writer) revert() error {
-	previous := w.current.record.trial.previous
+	previous := w.current.Record.Trial.Previous
 	if previous == nil {
 		return w.detach()
 	}

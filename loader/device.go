@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xdp-policer/policer/loader/internal/hook"
+	"github.com/xdp-policer/policer/loader/internal/record"
 )
 
 // Direction tells a device's two hooks apart. Each has a policy of its own.
@@ -74,7 +75,7 @@ func Lookup(device string) (Device, error) {
 	if err != nil {
 		return Device{}, err
 	}
-	return (&site{hook: h}).describe(&record{}), nil
+	return (&site{hook: h}).describe(&record.Record{}), nil
 }
 
 // ErrNoDevice is matched by the error for a device that does not exist.
@@ -100,11 +101,11 @@ func byIndex(index int, egress bool) hookFinder {
 	}
 }
 
-func (s *site) describe(r *record) Device {
+func (s *site) describe(r *record.Record) Device {
 	h := s.hook
 	d := Device{
 		Name: h.Name, Index: h.Index, Direction: Ingress, Kind: h.Kind, Ethernet: h.Ethernet,
-		Fallback: r.fallback, MaxFlows: r.maxFlows, LargestFrame: h.MTU, Preceded: s.preceded,
+		Fallback: r.Fallback, MaxFlows: r.MaxFlows, LargestFrame: h.MTU, Preceded: s.preceded,
 	}
 	if h.Egress {
 		d.Direction = Egress
@@ -121,9 +122,9 @@ func (s *site) describe(r *record) Device {
 		ports, _ := h.Ports() // only for advice, and a change may already be in force
 		d.Ports = strings.Join(ports, " ")
 	}
-	d.Shaping = s.describeShaping(r.policy)
-	if r.trial != nil {
-		d.Unconfirmed, d.ConfirmIn = true, max(r.trial.left(), 0)
+	d.Shaping = s.describeShaping(r.Policy)
+	if r.Trial != nil {
+		d.Unconfirmed, d.ConfirmIn = true, max(timeLeft(r.Trial), 0)
 	}
 	return d
 }

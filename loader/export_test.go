@@ -6,43 +6,46 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/hook"
+	"github.com/xdp-policer/policer/loader/internal/instance"
+	"github.com/xdp-policer/policer/loader/internal/record"
 	"github.com/xdp-policer/policer/policy"
 )
 
 // NewFencedSimulator runs the code of weakly ordered CPUs, on any CPU.
 func NewFencedSimulator(p *policy.Policy, maxFlows uint32) (*Simulator, error) {
-	return newSimulator(p, maxFlows, bpfFeatureUSES_FENCES)
+	return newSimulator(p, maxFlows, hook.Target{}, abi.CFeatureUSES_FENCES)
 }
 
 // View reads the simulator's state as of a time. It is good until the next Apply.
 func (s *Simulator) View(t *testing.T, now uint64) *Policer {
-	view := s.instance.view(func() uint64 { return now })
-	t.Cleanup(view.unmapState)
+	view := viewOf(s.instance, func() uint64 { return now })
+	t.Cleanup(view.heap.Close)
 	return view
 }
 
-func (s *Simulator) Program() *ebpf.Program { return s.instance.program }
-
-// NewLargestSimulator keeps every part of the program, needed or not.
-func NewLargestSimulator(p *policy.Policy) (*Simulator, error) {
-	return newSimulator(p, 0, ^bpfFeature(0))
-}
+func (s *Simulator) Program() *ebpf.Program { return s.instance.Program }
 
 // EditUnderTraffic is Apply for a change of limits, without holding packets back meanwhile.
 func (s *Simulator) EditUnderTraffic(now func() uint64, p *policy.Policy) error {
-	next, err := prepare(s.instance, &record{policy: p, maxFlows: s.instance.record.maxFlows}, hook.Target{}, s.features, now)
+	setting := s.setting
+	setting.Now = now
+	next, err := instance.Prepare(s.instance, &record.Record{Policy: p, MaxFlows: s.instance.Record.MaxFlows}, setting)
 	if err == nil && next != s.instance {
 		return errors.New("the edit needs a new program")
 	}
 	return err
 }
 
-// PlayLayout makes this release pass for one whose layout is so many versions later.
-func PlayLayout(later uint32) { layoutVersion = uint32(bpfConstantLAYOUT_VERSION) + later }
+// PlayCPUs makes this machine pass for one that could have so many CPUs, until the test ends.
+func PlayCPUs(t *testing.T, cpus int) {
+	possibleCPUs = func() (int, error) { return cpus, nil }
+	t.Cleanup(func() { possibleCPUs = ebpf.PossibleCPU })
+}
 
 // Twin runs the simulator's present program, also after that has been swapped out.
 func (s *Simulator) Twin() (*Simulator, error) {
-	program, err := s.instance.program.Clone()
-	return &Simulator{instance: &instance{program: program}}, err
+	program, err := s.instance.Program.Clone()
+	return &Simulator{instance: &instance.Instance{Program: program}, setting: s.setting}, err
 }

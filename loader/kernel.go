@@ -13,15 +13,31 @@ import (
 	"github.com/cilium/ebpf/features"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/hook"
+	"github.com/xdp-policer/policer/loader/internal/instance"
 	"github.com/xdp-policer/policer/policy"
 )
 
-func platformFeatures() bpfFeature {
-	if runtime.GOARCH == "amd64" {
-		return 0
+// settingFor describes a hook of this machine.
+func settingFor(target hook.Target) (instance.Setting, error) {
+	s := instance.Setting{Object: abi.XDP, Now: kernelNow}
+	if target.TC {
+		s.Object = abi.TC
 	}
-	return bpfFeatureUSES_FENCES
+	if target.BareIP {
+		s.Host.Features |= abi.CFeatureUSES_BARE_IP
+	}
+	if runtime.GOARCH != "amd64" {
+		s.Host.Features |= abi.CFeatureUSES_FENCES
+	}
+	var err error
+	s.Host.CPUs, err = possibleCPUs()
+	return s, err
 }
+
+// possibleCPUs is a variable so that a test can play a larger machine.
+var possibleCPUs = ebpf.PossibleCPU
 
 // kernelNow reads the clock of bpf_ktime_get_ns.
 func kernelNow() uint64 {
@@ -66,7 +82,7 @@ func needCapabilities(task string, capabilities ...int) error {
 func explain(err error) error {
 	var refusal *ebpf.VerifierError
 	switch {
-	case errors.As(err, new(*policy.Error)):
+	case err == nil || errors.As(err, new(*policy.Error)):
 		return err
 	case errors.Is(err, unix.EPERM):
 		return permissionError("the kernel denies this process the use of BPF: run it as the host's root, " +
@@ -77,7 +93,7 @@ func explain(err error) error {
 		return errors.New("this kernel is too old, or built without BPF: the policer needs Linux 5.18 or later")
 	case errors.As(err, &refusal):
 		// Not wrapped: the verifier says EACCES, which would pass for a lack of privileges.
-		return fmt.Errorf("this kernel refused the XDP program, which is a fault in the policer: %s", fmt.Sprintf("%-5v", refusal))
+		return fmt.Errorf("this kernel refused the program, which is a fault in the policer: %s", fmt.Sprintf("%-5v", refusal))
 	}
 	return err
 }

@@ -80,14 +80,14 @@ func Attach(device string, o Options) (*Change, error) {
 // its counters while it keeps its name, and its buckets while it also keeps its
 // kind of meter, its flow key and its room.
 func Apply(device string, p *policy.Policy, o Options) (*Change, error) {
-	return update(device, o, func(*policy.Policy) (*policy.Policy, error) { return clone(p), nil })
+	return update(device, o, func(*policy.Policy) (*policy.Policy, error) { return p.Clone(), nil })
 }
 
 // Update applies the policy that edit makes of a copy of the one in force. No
 // other writer comes between. If edit fails, nothing changes.
 func Update(device string, o Options, edit func(*policy.Policy) error) (*Change, error) {
 	return update(device, o, func(before *policy.Policy) (*policy.Policy, error) {
-		after := clone(before)
+		after := before.Clone()
 		return after, edit(after)
 	})
 }
@@ -122,24 +122,24 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 	}
 
 	after := *before
-	after.maxFlows = cmp.Or(o.MaxFlows, before.maxFlows)
-	if after.policy, err = next(before.policy); err != nil {
+	after.MaxFlows = cmp.Or(o.MaxFlows, before.MaxFlows)
+	if after.Policy, err = next(before.Policy); err != nil {
 		return nil, err
 	}
-	if err := after.policy.SetLinkSpeed(w.hook.Speed()); err != nil {
+	if err := after.Policy.SetLinkSpeed(w.hook.Speed()); err != nil {
 		return nil, err
 	}
-	if err := after.policy.Validate(); err != nil {
+	if err := after.Policy.Validate(); err != nil {
 		return nil, err
 	}
-	if err := w.checkShaping(after.policy); err != nil {
+	if err := w.checkShaping(after.Policy); err != nil {
 		return nil, err
 	}
 
-	change := &Change{Before: before.policy, After: after.policy, Attached: w.current == nil}
+	change := &Change{Before: before.Policy, After: after.Policy, Attached: w.current == nil}
 	switch {
 	case o.DryRun:
-		_, err = Memory(after.policy, after.maxFlows)
+		_, err = Memory(after.Policy, after.MaxFlows)
 	case o.ConfirmWithin > 0:
 		change.Reloaded, err = w.enforceOnTrial(&after, o)
 	default:

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 
-	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdp-policer/policer/loader/internal/heap"
 	"github.com/xdp-policer/policer/loader/internal/hook"
+	"github.com/xdp-policer/policer/loader/internal/instance"
+	"github.com/xdp-policer/policer/loader/internal/record"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -23,10 +24,10 @@ type Policer struct {
 	// Memory is the kernel memory of the program and its maps, in bytes.
 	Memory uint64
 
-	instance *instance
+	instance *instance.Instance
 	entries  []*policy.Rule
 	named    map[string]int
-	heap     *heap
+	heap     *heap.Heap
 	now      func() uint64
 }
 
@@ -47,7 +48,7 @@ func Devices() ([]string, error) {
 				return nil, err
 			case s.current != nil:
 				names = append(names, s.hook.String())
-				s.current.close()
+				s.current.Close()
 			}
 		}
 	}
@@ -64,76 +65,26 @@ func Open(device string) (_ *Policer, err error) {
 	if in == nil {
 		return nil, cmp.Or(s.checkNoForeignXDP(), fmt.Errorf("%s has %w", s.hook, ErrNotAttached))
 	}
-	defer in.closeOnError(&err)
-	if err := in.read(s.hook.String()); err != nil {
+	defer in.CloseOnError(&err)
+	if err := s.read(); err != nil {
 		return nil, err
 	}
-	p := in.view(kernelNow)
-	p.Device = s.describe(in.record)
-	p.Memory, err = in.memory()
+	p := viewOf(in, kernelNow)
+	p.Device = s.describe(in.Record)
+	p.Memory, err = in.Memory()
 	return p, err
 }
 
-func (in *instance) view(now func() uint64) *Policer {
-	return &Policer{Policy: in.record.policy, instance: in, entries: entries(in.record.policy), now: now}
+func viewOf(in *instance.Instance, now func() uint64) *Policer {
+	return &Policer{
+		Policy: in.Record.Policy, instance: in, entries: record.Entries(in.Record.Policy),
+		heap: heap.Open(in.Pages(), unix.PROT_READ), now: now,
+	}
 }
 
 // Close releases the view. Policing goes on.
 func (p *Policer) Close() error {
-	p.unmapState()
-	p.instance.close()
+	p.heap.Close()
+	p.instance.Close()
 	return nil
-}
-
-func (p *Policer) mapState() error {
-	if p.instance.stamp.Layout != layoutVersion {
-		return fmt.Errorf("the policer on %s is from an earlier release, whose counters and buckets this one cannot read: attach again to take it over",
-			p.Device.Hook())
-	}
-	if p.heap == nil {
-		p.heap = newHeap(p.instance.maps[bpfMapPolicerHeap], unix.PROT_READ)
-	}
-	return nil
-}
-
-func (p *Policer) unmapState() {
-	if p.heap != nil {
-		p.heap.close()
-		p.heap = nil
-	}
-}
-
-func (in *instance) memory() (uint64, error) {
-	// An array that can be mapped takes whole pages, and one more for its header.
-	mappable := func(bytes int) uint64 {
-		page := os.Getpagesize()
-		return uint64((bytes+page-1)/page+1) * uint64(page)
-	}
-	program, err := in.program.Info()
-	if err != nil {
-		return 0, err
-	}
-	total, _ := program.Memlock()
-	code, _ := program.JitedSize()
-	total += uint64(code) + mappable(in.capacity)
-	for name, m := range in.maps {
-		if name == pageMap {
-			continue
-		}
-		info, err := m.Info()
-		if err != nil {
-			return 0, err
-		}
-		own, _ := info.Memlock()
-		total += own
-	}
-	if list := in.maps[bpfMapPolicerHeap]; list != nil {
-		for number := range list.MaxEntries() {
-			var page ebpf.MapID
-			if list.Lookup(number, &page) == nil {
-				total += mappable(int(pageBytes))
-			}
-		}
-	}
-	return total, nil
 }

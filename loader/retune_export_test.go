@@ -3,28 +3,26 @@ package loader
 import (
 	"fmt"
 
+	"github.com/xdp-policer/policer/loader/internal/record"
 	"github.com/xdp-policer/policer/policy"
 )
 
 // Retune is [Retune] on a simulator, at a time.
 func (s *Simulator) Retune(now uint64, name string, edit func(*policy.Rule) error) error {
 	in := s.instance
-	if _, _, err := in.retune(name, edit, 0, func() uint64 { return now }); err != nil {
+	s.setting.Now = func() uint64 { return now }
+	if _, _, err := in.Retune(name, edit, 0, s.setting); err != nil {
 		return err
 	}
 	var err error
-	in.record, err = parseRecord(string(in.text()))
+	in.Record, err = record.Parse(string(in.Text()))
 	return err
 }
 
 // Published describes the rules map in force.
 func (s *Simulator) Published() string {
-	text := string(s.instance.text())
-	for _, c := range s.instance.rules {
-		// Only an edited rule uses this, but every Update fills it in for all.
-		if c.Edit == 0 {
-			c.LongestRefill = 0
-		}
+	text := string(s.instance.Text())
+	for _, c := range s.instance.Rules {
 		text += fmt.Sprintf("%+v\n", c)
 	}
 	return text

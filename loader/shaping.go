@@ -58,10 +58,10 @@ func (s *site) describeShaping(p *policy.Policy) Shaping {
 
 // longestWait is that of the policy in force, if this release can read it.
 func (w *writer) longestWait() time.Duration {
-	if w.current == nil || w.current.read(w.hook.String()) != nil {
+	if w.current == nil || w.read() != nil {
 		return 0
 	}
-	return fq.NeedOf(w.current.record.policy).LongestWait
+	return fq.NeedOf(w.current.Record.Policy).LongestWait
 }
 
 // underFQ runs a change to a policy. fq comes before the first packet is delayed and

@@ -2,37 +2,51 @@ package loader
 
 import (
 	"cmp"
-	"fmt"
 	"sync"
+	"time"
 
-	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/hook"
+	"github.com/xdp-policer/policer/loader/internal/instance"
+	"github.com/xdp-policer/policer/loader/internal/record"
 	"github.com/xdp-policer/policer/policy"
+	"github.com/xdp-policer/policer/policy/model"
 )
 
-// Simulator is a private copy of the real XDP program, attached to nothing, on
-// a clock that its caller supplies. It is safe for concurrent use.
+// Simulator is a private copy of the real program, attached to nothing, on a
+// clock that its caller supplies. It is safe for concurrent use.
 type Simulator struct {
 	mutex    sync.RWMutex
-	instance *instance
-	features bpfFeature
+	instance *instance.Instance
+	setting  instance.Setting
 }
 
-// NewSimulator loads a policy. maxFlows is as in [Options].
+// NewSimulator loads a policy in the XDP program. maxFlows is as in [Options].
 func NewSimulator(p *policy.Policy, maxFlows uint32) (*Simulator, error) {
-	return newSimulator(p, maxFlows, platformFeatures())
+	return newSimulator(p, maxFlows, hook.Target{}, 0)
 }
 
-func newSimulator(p *policy.Policy, maxFlows uint32, features bpfFeature) (*Simulator, error) {
+// NewTCSimulator loads a policy in the tc program, which knows merged frames and
+// departure times. Either all its frames have an Ethernet header, or none has.
+func NewTCSimulator(p *policy.Policy, maxFlows uint32, ethernet bool) (*Simulator, error) {
+	return newSimulator(p, maxFlows, hook.Target{TC: true, Egress: true, BareIP: !ethernet}, 0)
+}
+
+func newSimulator(p *policy.Policy, maxFlows uint32, target hook.Target, features abi.CFeature) (*Simulator, error) {
 	if err := (Options{MaxFlows: maxFlows}).check(); err != nil {
 		return nil, err
 	}
 	if err := needCapabilities("running the XDP program", unix.CAP_SYS_ADMIN); err != nil {
 		return nil, err
 	}
-	s := &Simulator{features: features | bpfFeatureUSES_SUPPLIED_CLOCK}
+	setting, err := settingFor(target)
+	if err != nil {
+		return nil, err
+	}
+	setting.Host.Features |= features | abi.CFeatureUSES_SUPPLIED_CLOCK
+	s := &Simulator{setting: setting}
 	if err := s.enforce(0, p, cmp.Or(maxFlows, policy.DefaultMaxFlows)); err != nil {
 		return nil, err
 	}
@@ -42,24 +56,25 @@ func newSimulator(p *policy.Policy, maxFlows uint32, features bpfFeature) (*Simu
 // Apply changes the policy at the given time, as [Apply] does on a device.
 func (s *Simulator) Apply(now uint64, p *policy.Policy) error {
 	s.mutex.RLock()
-	maxFlows := s.instance.record.maxFlows
+	maxFlows := s.instance.Record.MaxFlows
 	s.mutex.RUnlock()
 	return s.enforce(now, p, maxFlows)
 }
 
 func (s *Simulator) enforce(now uint64, p *policy.Policy, maxFlows uint32) error {
-	r := &record{policy: clone(p), maxFlows: maxFlows}
-	if err := cmp.Or(r.policy.SetLinkSpeed(0), r.policy.Validate()); err != nil {
+	r := &record.Record{Policy: p.Clone(), MaxFlows: maxFlows}
+	if err := cmp.Or(r.Policy.SetLinkSpeed(0), r.Policy.Validate()); err != nil {
 		return err
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	next, err := prepare(s.instance, r, hook.Target{}, s.features, func() uint64 { return now })
+	s.setting.Now = func() uint64 { return now }
+	next, err := instance.Prepare(s.instance, r, s.setting)
 	if err != nil {
 		return explain(err)
 	}
 	if next != s.instance {
-		s.instance.close()
+		s.instance.Close()
 		s.instance = next
 	}
 	return nil
@@ -68,52 +83,38 @@ func (s *Simulator) enforce(now uint64, p *policy.Policy, maxFlows uint32) error
 // Run polices an Ethernet frame at a time in nanoseconds, and marks it in place.
 // length is its length on the wire, which a capture may have cut frame short of.
 func (s *Simulator) Run(now uint64, frame []byte, length int) (policy.Verdict, error) {
-	// The longest chain of headers that the parser follows ends well before this.
-	const mostRead = 20 << 10
-	const ethernetHeader = 14
-	probeBytes := sizeOf[bpfProbe]()
-	frame = frame[:min(len(frame), mostRead)]
-	data := make([]byte, probeBytes+max(len(frame), ethernetHeader))
-	probe := &overlay[bpfProbe](data, 1)[0]
-	probe.Now, probe.Length = now, uint32(length)
-	if copy(data[probeBytes:], frame) < ethernetHeader {
-		// The kernel runs no shorter frame. This one is as malformed: IPv4 with no header.
-		copy(data[len(data)-2:], "\x08\x00")
-	}
-
-	s.mutex.RLock()
-	defer s.mutex.RUnlock()
-	context := xdpContext{Data: uint32(probeBytes), DataEnd: uint32(len(data))}
-	action, err := s.instance.program.Run(&ebpf.RunOptions{Data: data, DataOut: data, Context: context})
-	if err != nil {
-		return policy.Verdict{}, fmt.Errorf("run the XDP program: %w", err)
-	}
-	if action != xdpDrop && action != xdpPass {
-		return policy.Verdict{}, fmt.Errorf("the XDP program returned %d", action)
-	}
-	if len(frame) >= ethernetHeader {
-		copy(frame, data[probeBytes:])
-	}
-	v := policy.Verdict{Rule: -1, Dropped: action == xdpDrop, Malformed: probe.Rule == uint32(bpfConstantRESULT_MALFORMED)}
-	if !v.Malformed && probe.Rule != uint32(bpfConstantRESULT_UNMATCHED) {
-		v.Rule, v.Outcome = int(probe.Rule), policy.Conform+policy.Outcome(probe.Outcome)
-	}
-	return v, nil
+	return s.RunFrame(now, model.Frame{Data: frame, Length: length})
 }
 
-const xdpDrop, xdpPass = 1, 2
-
-// xdpContext is struct xdp_md. What lies before Data is the frame's metadata.
-type xdpContext struct {
-	Data, DataEnd, DataMeta, IngressIfindex, RxQueueIndex, EgressIfindex uint32
+// RunFrame is [Simulator.Run] with what a tc hook knows besides. The XDP program ignores that.
+func (s *Simulator) RunFrame(now uint64, frame model.Frame) (policy.Verdict, error) {
+	s.mutex.RLock()
+	defer s.mutex.RUnlock()
+	probe := abi.CProbe{TimeLow: uint32(now), TimeHigh: uint32(now >> 32), Value: uint32(max(frame.Length, len(frame.Data)))}
+	run := s.instance.RunOnXDP
+	if s.setting.Object == abi.TC {
+		run = s.instance.RunOnTC
+	}
+	dropped, err := run(frame, &probe)
+	if err != nil {
+		return policy.Verdict{}, err
+	}
+	v := policy.Verdict{Rule: -1, Dropped: dropped, Malformed: probe.Rule == uint32(abi.CConstantRESULT_MALFORMED)}
+	if !v.Malformed && probe.Rule != uint32(abi.CConstantRESULT_UNMATCHED) {
+		v.Rule, v.Outcome = int(probe.Rule), policy.Conform+policy.Outcome(probe.Value)
+	}
+	if departs := uint64(probe.TimeHigh)<<32 | uint64(probe.TimeLow); departs > now {
+		v.Delay = time.Duration(departs - now)
+	}
+	return v, nil
 }
 
 // Counters returns the totals so far.
 func (s *Simulator) Counters() (policy.Counters, error) {
 	s.mutex.RLock()
 	defer s.mutex.RUnlock()
-	view := s.instance.view(nil)
-	defer view.unmapState()
+	view := viewOf(s.instance, s.setting.Now)
+	defer view.heap.Close()
 	return view.Counters()
 }
 
@@ -121,6 +122,6 @@ func (s *Simulator) Counters() (policy.Counters, error) {
 func (s *Simulator) Close() error {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.instance.close()
+	s.instance.Close()
 	return nil
 }

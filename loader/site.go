@@ -8,13 +8,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/loader/internal/hook"
+	"github.com/xdp-policer/policer/loader/internal/instance"
+	"github.com/xdp-policer/policer/loader/internal/record"
 )
 
 // site is a hook, with the policer that is on it.
 type site struct {
 	hook *hook.Hook
 	// current is nil while the hook has no policer, and slot is then at most where one would go.
-	current *instance
+	current *instance.Instance
 	slot    hook.Slot
 	// preceded tells that the slot has another program ahead of the policer.
 	preceded bool
@@ -35,7 +37,7 @@ func (e *foreignError) Is(target error) bool { return target == ErrNotAttached }
 
 // openSite finds a hook, and its policer among other tools' programs.
 func openSite(find hookFinder) (s *site, err error) {
-	err = untilStable(func() error {
+	err = instance.UntilStable(func() error {
 		h, err := find()
 		if err != nil {
 			return err
@@ -70,13 +72,13 @@ func (s *site) search(slot hook.Slot) error {
 		if err != nil {
 			return explain(err)
 		}
-		var foreign *foreignError
-		if s.current, err = identify(program, s.hook.String()); !errors.As(err, &foreign) {
+		var foreign instance.ForeignError
+		if s.current, err = instance.Identify(program); !errors.As(err, &foreign) {
 			s.slot, s.preceded = slot, i > 0
 			return err
 		}
 		if slot.Mode() != hook.TC {
-			s.foreignXDP = foreign.program
+			s.foreignXDP = string(foreign)
 		}
 	}
 	return nil
@@ -90,12 +92,14 @@ func (s *site) checkNoForeignXDP() error {
 	return &foreignError{s.hook.Name, s.foreignXDP}
 }
 
-func (s *site) trial() (*trial, error) {
+func (s *site) read() error { return explain(s.current.Read(s.hook.String())) }
+
+func (s *site) trial() (*record.Trial, error) {
 	if s.current == nil {
 		return nil, nil
 	}
-	if err := s.current.read(s.hook.String()); err != nil {
+	if err := s.read(); err != nil {
 		return nil, err
 	}
-	return s.current.record.trial, nil
+	return s.current.Record.Trial, nil
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/heap"
 	"github.com/xdp-policer/policer/loader/internal/hook"
-	"github.com/xdp-policer/policer/policy"
 )
 
 // snapshot is the contents of a policer's maps: all that a release leaves in the kernel.
@@ -23,24 +24,17 @@ type snapshot struct {
 }
 
 // Layout is the layout that this release writes.
-const Layout = int(bpfConstantLAYOUT_VERSION)
-
-// NewPortableSimulator leaves room for the counters of any machine that may restore it.
-func NewPortableSimulator(p *policy.Policy) (*Simulator, error) {
-	possibleCPUs = func() (int, error) { return 1024, nil }
-	defer func() { possibleCPUs = ebpf.PossibleCPU }()
-	return NewSimulator(p, 64)
-}
+const Layout = int(abi.Layout)
 
 // SaveSnapshot refuses to replace a file, since that is a release's.
 func (s *Simulator) SaveSnapshot(path string) error {
 	in := s.instance
-	saved := snapshot{Stamp: bytesOf(&in.stamp), Rules: in.published, RuleSize: uint32(sizeOf[bpfRule]()), Pages: map[uint32][]byte{}}
-	pages := newHeap(in.maps[bpfMapPolicerHeap], unix.PROT_READ)
-	defer pages.close()
-	for number := range pages.list.MaxEntries() {
+	saved := snapshot{Stamp: abi.BytesOf(&in.Stamp), Rules: in.Published, RuleSize: uint32(abi.SizeOf[abi.CRule]()), Pages: map[uint32][]byte{}}
+	pages := heap.Open(in.Pages(), unix.PROT_READ)
+	defer pages.Close()
+	for number := range in.Pages().List.MaxEntries() {
 		var err error
-		if saved.Pages[number], err = pages.at(number * pageUnits); err != nil {
+		if saved.Pages[number], err = pages.At(number * abi.PageUnits); err != nil {
 			return err
 		}
 	}
@@ -53,7 +47,8 @@ func (s *Simulator) SaveSnapshot(path string) error {
 }
 
 // AttachSnapshot gives a device the saved maps, under a program that passes everything.
-func AttachSnapshot(device, path string) error {
+// The stamp claims a layout that is so many versions later.
+func AttachSnapshot(device, path string, later byte) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -67,13 +62,14 @@ func AttachSnapshot(device, path string) error {
 	if err := json.NewDecoder(unpacked).Decode(&saved); err != nil {
 		return err
 	}
+	saved.Stamp[len(abi.Magic)] += later
 	restored, err := ebpf.NewCollection(saved.spec())
 	if err != nil {
 		return err
 	}
 	defer restored.Close()
 	program := restored.Programs["policer"]
-	for _, name := range []string{"policer_stamp", "policer_rules", "policer_heap"} {
+	for _, name := range []string{"policer_stamp", "policer_rules", "policer_heap", "policer_page"} {
 		if err := program.BindMap(restored.Maps[name]); err != nil {
 			return err
 		}
@@ -112,10 +108,11 @@ func (s *snapshot) spec() *ebpf.CollectionSpec {
 		maps[name] = m
 	}
 	array("policer_stamp", s.Stamp, uint32(len(s.Stamp)))
+	array("policer_page", s.Pages[0], uint32(len(s.Pages[0])))
 	list("policer_rules", map[uint32][]byte{0: s.Rules}, s.RuleSize)
 	list("policer_heap", s.Pages, uint32(len(s.Pages[0])))
 	return &ebpf.CollectionSpec{Maps: maps, Programs: map[string]*ebpf.ProgramSpec{"policer": {
 		Name: "policer", Type: ebpf.XDP, AttachType: ebpf.AttachXDP,
-		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, xdpPass), asm.Return()},
+		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 2 /* XDP_PASS */), asm.Return()},
 	}}}
 }

@@ -55,7 +55,9 @@ func saveThisLayout(t *testing.T) {
 	// Only the first CPU's counters are read on every machine.
 	runtime.LockOSThread()
 	must(t, unix.SchedSetaffinity(0, &unix.CPUSet{1}))
-	s, err := loader.NewPortableSimulator(policyOf(t, snapshotPolicy))
+	// That leaves room for the counters of any machine that may restore it.
+	loader.PlayCPUs(t, 1024)
+	s, err := loader.NewSimulator(policyOf(t, snapshotPolicy), 64)
 	must(t, err)
 	defer s.Close()
 	e := engine{t, s.Run, s.Counters, s.Apply}
@@ -76,7 +78,8 @@ func TestTakesOverFromEveryRelease(t *testing.T) {
 	for layout := 1; layout <= loader.Layout; layout++ {
 		t.Run(snapshotOf(layout), func(t *testing.T) {
 			enterNamespace(t)
-			must(t, loader.AttachSnapshot(device, snapshotOf(layout)))
+			must(t, loader.AttachSnapshot(device, snapshotOf(layout), 0))
+			expectSnapshotState(t, open(t))
 			_, err := loader.Attach(device, loader.Options{})
 			must(t, err)
 			taken := open(t)
@@ -86,47 +89,38 @@ func TestTakesOverFromEveryRelease(t *testing.T) {
 			}
 			expectEqual(t, "max-flows", taken.Device.MaxFlows, 64)
 
-			left, counted := 5, uint64(0)
-			if layout == loader.Layout {
-				left, counted = 3, 80
-			}
-			counters, err := taken.Counters()
-			must(t, err)
-			expectEqual(t, "packets counted", counters.Rules[1].Conform.Packets, counted)
+			expectSnapshotState(t, taken)
 			for _, flow := range snapshotFlows() {
-				expectEqual(t, fmt.Sprintf("passed from %v to port %d", flow.src, flow.dport), passesOnDevice(t, flow, 6), left)
+				expectEqual(t, fmt.Sprintf("passed from %v to port %d", flow.src, flow.dport), passesOnDevice(t, flow, 6), 3)
 			}
 		})
 	}
 }
 
-func TestLaterLayoutTakesOverAndEarlierOneRefuses(t *testing.T) {
-	enterNamespace(t)
-	defer loader.PlayLayout(0)
-	p := policyOf(t, oneRule("per: src, rate: 1/hour, burst: 3"))
-	_, err := loader.Apply(device, p, loader.Options{})
+func expectSnapshotState(t *testing.T, p *loader.Policer) {
+	t.Helper()
+	counters, err := p.Counters()
 	must(t, err)
-	expectEqual(t, "passed", passesOnDevice(t, wire{}, 5), 3)
-
-	loader.PlayLayout(1)
-	if _, err := open(t).Counters(); err == nil || !strings.Contains(err.Error(), "earlier release") {
-		t.Errorf("reading an earlier layout's counters gave %v", err)
+	expectEqual(t, "packets counted", counters.Rules[1].Conform.Packets, 80)
+	flows, err := p.Flows("tuple")
+	must(t, err)
+	var tokens int64
+	for flow := range flows {
+		tokens += flow.Tokens
 	}
-	change, err := loader.Attach(device, loader.Options{})
-	must(t, err)
-	expectEqual(t, "a new program", change.Reloaded, true)
-	expectEqual(t, "the same rules", reflect.DeepEqual(open(t).Policy.Rules, p.Rules), true)
-	expectEqual(t, "passed from new buckets", passesOnDevice(t, wire{}, 5), 3)
+	expectEqual(t, "tokens left", tokens, 40*3)
+}
 
-	loader.PlayLayout(0)
+func TestLaterLayoutIsRefusedButCanBeDetached(t *testing.T) {
+	enterNamespace(t)
+	must(t, loader.AttachSnapshot(device, snapshotOf(1), byte(loader.Layout)))
 	_, errOpen := loader.Open(device)
-	_, errApply := loader.Apply(device, p, loader.Options{})
+	_, errApply := loader.Apply(device, policyOf(t, oneRule("rate: 1/hour")), loader.Options{})
 	for _, err := range []error{errOpen, errApply} {
 		if want := fmt.Sprintf("layout %d, from a later release", loader.Layout+1); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error that says %q", err, want)
 		}
 	}
-	expectEqual(t, "passed after the refusals", passesOnDevice(t, wire{}, 5), 0)
 	must(t, loader.Detach(device))
 	if _, err := loader.Open(device); !errors.Is(err, loader.ErrNotAttached) {
 		t.Errorf("after Detach, got %v", err)

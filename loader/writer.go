@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/loader/internal/hook"
+	"github.com/xdp-policer/policer/loader/internal/instance"
+	"github.com/xdp-policer/policer/loader/internal/record"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -42,22 +44,22 @@ func beginWriting(find hookFinder) (*writer, error) {
 }
 
 func (w *writer) close() {
-	w.current.close()
+	w.current.Close()
 	w.lock.Close()
 }
 
 // settled returns what is in force, once it is clear that a change may follow.
-func (w *writer) settled(o Options) (*record, error) {
+func (w *writer) settled(o Options) (*record.Record, error) {
 	if w.current == nil {
 		var err error
 		w.slot, err = w.chooseSlot(o.Mode)
-		return &record{policy: &policy.Policy{}, maxFlows: policy.DefaultMaxFlows}, err
+		return &record.Record{Policy: &policy.Policy{}, MaxFlows: policy.DefaultMaxFlows}, err
 	}
-	if err := w.current.read(w.hook.String()); err != nil {
+	if err := w.read(); err != nil {
 		return nil, err
 	}
-	if t := w.current.record.trial; t != nil && !o.DryRun {
-		if left := t.left(); left > 0 {
+	if t := w.current.Record.Trial; t != nil && !o.DryRun {
+		if left := timeLeft(t); left > 0 {
 			return nil, fmt.Errorf("the last change to %s awaits confirmation: confirm it, or wait %v for it to be undone",
 				w.hook, left.Round(time.Second))
 		}
@@ -70,12 +72,12 @@ func (w *writer) settled(o Options) (*record, error) {
 		return nil, fmt.Errorf("the policer on %s runs in %s mode, and Linux cannot change that in one step: detach it first",
 			w.hook, w.slot.Mode())
 	}
-	return w.current.record, nil
+	return w.current.Record, nil
 }
 
 // enforce puts a record in force, and reports whether that took a new program.
 // The mode is for a hook that has no policer yet.
-func (w *writer) enforce(r *record, mode Mode) (bool, error) {
+func (w *writer) enforce(r *record.Record, mode Mode) (bool, error) {
 	if w.current != nil {
 		return w.enforceIn(w.slot, r)
 	}
@@ -88,7 +90,7 @@ func (w *writer) enforce(r *record, mode Mode) (bool, error) {
 	if mode.isChosen() || slot.Mode() != hook.Native || !errors.As(err, &refusal) || !refusal.IsAboutMode() {
 		return reloaded, err
 	}
-	r.fallback = fmt.Sprintf("%.200s", refusal.Reason())
+	r.Fallback = fmt.Sprintf("%.200s", refusal.Reason())
 	return w.enforce(r, Generic)
 }
 
@@ -106,16 +108,20 @@ func (w *writer) chooseSlot(mode Mode) (hook.Slot, error) {
 	return w.hook.Slot(hook.Mode(mode))
 }
 
-func (w *writer) enforceIn(slot hook.Slot, r *record) (reloaded bool, err error) {
-	err = w.underFQ(r.policy, func() (err error) {
+func (w *writer) enforceIn(slot hook.Slot, r *record.Record) (reloaded bool, err error) {
+	err = w.underFQ(r.Policy, func() (err error) {
 		reloaded, err = w.swapIn(slot, r)
 		return err
 	})
 	return reloaded, err
 }
 
-func (w *writer) swapIn(slot hook.Slot, r *record) (bool, error) {
-	next, err := prepare(w.current, r, w.hook.Target(slot.Mode()), platformFeatures(), kernelNow)
+func (w *writer) swapIn(slot hook.Slot, r *record.Record) (bool, error) {
+	setting, err := settingFor(w.hook.Target(slot.Mode()))
+	if err != nil {
+		return false, err
+	}
+	next, err := instance.Prepare(w.current, r, setting)
 	if err != nil {
 		return false, explain(err)
 	}
@@ -123,27 +129,19 @@ func (w *writer) swapIn(slot hook.Slot, r *record) (bool, error) {
 		return false, nil
 	}
 	if err := w.install(slot, next); err != nil {
-		next.close()
+		next.Close()
 		return false, err
 	}
-	w.current.close()
+	w.current.Close()
 	w.current, w.slot = next, slot
 	return true, nil
 }
 
-func (w *writer) install(slot hook.Slot, next *instance) error {
-	// cilium/ebpf names nothing once its probe for names has failed, as it may for want
-	// of memory. Later commands would take such a program for another tool's.
-	stamp, err := next.maps[stampMap].Info()
-	switch {
-	case err != nil:
-		return explain(err)
-	case stamp.Name != stampMap:
-		return errors.New("the kernel refused a BPF map with a name, perhaps for want of memory: try again in a new process")
-	case w.current == nil:
-		return slot.Replace(nil, next.program)
+func (w *writer) install(slot hook.Slot, next *instance.Instance) error {
+	if w.current == nil {
+		return slot.Replace(nil, next.Program)
 	}
-	return slot.Replace(w.current.program, next.program)
+	return slot.Replace(w.current.Program, next.Program)
 }
 
 func (w *writer) detach() error { return w.underFQ(&policy.Policy{}, w.removeProgram) }
@@ -152,10 +150,10 @@ func (w *writer) removeProgram() error {
 	if w.current == nil {
 		return w.checkNoForeignXDP()
 	}
-	if err := w.slot.Replace(w.current.program, nil); err != nil {
+	if err := w.slot.Replace(w.current.Program, nil); err != nil {
 		return err
 	}
-	w.current.close()
+	w.current.Close()
 	w.current = nil
 	return nil
 }

@@ -18,7 +18,7 @@ const (
 	maxRules      = 200_000
 	maxPrefixes   = 1_000_000
 	maxRanges     = 4_000_000
-	maxGroupDepth = 3
+	maxGroupDepth = 8
 	leastOverhead = -128
 	mostOverhead  = 1024
 	mostWeight    = 1000
@@ -293,7 +293,7 @@ func (r *Rule) checkAsGroup(groups map[string]*Rule) *Error {
 			return keyErrorf("parent", "%s leads back to this group: remove a parent to break the loop", r.Parent)
 		}
 		if depth == maxGroupDepth {
-			return keyErrorf("parent", "%s makes more than three levels of groups, which is the limit: remove a level", r.Parent)
+			return keyErrorf("parent", "%s makes more than eight levels of groups, which is the limit: remove a level", r.Parent)
 		}
 	}
 	return nil

@@ -141,11 +141,14 @@ func TestShapersDefaultBurst(t *testing.T) {
 }
 
 func TestGroupChains(t *testing.T) {
-	const three = "- {name: a, rate: 1pps}\n- {name: b, rate: 1pps, parent: a}\n- {name: c, rate: 1pps, parent: b}\n"
-	mustParse(t, "groups:\n"+three+"rules: [{name: r, parent: c}]")
+	eight := "- {name: a, rate: 1pps}\n"
+	for name := 'b'; name <= 'h'; name++ {
+		eight += "- {name: " + string(name) + ", rate: 1pps, parent: " + string(name-1) + "}\n"
+	}
+	mustParse(t, "groups:\n"+eight+"rules: [{name: r, parent: h}]")
 	for groups, want := range map[string]string{
-		three + "- {name: d, rate: 1pps, parent: c}": "f:5: d: parent: c makes more than three levels",
-		three + "rules: [{name: a}]":                 "f:5: a: name:",
+		eight + "- {name: i, rate: 1pps, parent: h}": "f:10: i: parent: h makes more than eight levels",
+		eight + "rules: [{name: a}]":                 "f:10: a: name:",
 		"- {name: a, rate: 1pps, parent: a}":         "loop",
 		"- {name: a}":                                "needs a rate",
 		"- {name: a, rate: 1pps, match: {dport: 1}}": "a: dport:",

@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/* The heap, which holds all state that outlives a program. */
+#pragma once
+
+#include "constants.h"
+
+struct page {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, PAGE_UNITS *UNIT_BYTES + PAGE_TAIL_BYTES);
+	__uint(max_entries, 1);
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__type(key, __u32);
+	__uint(max_entries, 1);
+	__array(values, struct page);
+} policer_heap SEC(".maps");
+
+/* BPF has no prefetch, but a load that nothing waits for does as well. */
+static __always_inline void prefetch(const void *address)
+{
+	(void)*(const volatile __u8 *)address;
+}
+
+static __always_inline void *heap_at(__u64 address)
+{
+	__u8 *page = address_of(PLACEHOLDER_FIRST_PAGE);
+
+	/* Keeps the checked register the one that is used. */
+	barrier_var(address);
+	if (address >= setting(first_page_units)) {
+		__u32 number = address / PAGE_UNITS;
+		void *map = bpf_map_lookup_elem(&policer_heap, &number);
+
+		if (unlikely(!map))
+			return NULL;
+		page = bpf_map_lookup_elem(map, zero());
+		if (unlikely(!page))
+			return NULL;
+		address %= PAGE_UNITS;
+	}
+	page += address * UNIT_BYTES;
+	__builtin_assume(page != NULL);
+	return page;
+}

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: MIT */
+/* The core, which knows no hook: parse, classify, meter, decide. */
+#pragma once
+
+#include "act.h"
+#include "classify.h"
+#include "parse.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+static __always_inline void prepare_to_meter(const struct rule *r, struct packet *p)
+{
+	if (likely(!uses(USES_SUPPLIED_CLOCK)))
+		p->now = bpf_ktime_get_ns();
+	/* Memory is then asked for the counters and the bucket at once. */
+	const struct counters *c = uses(USES_MANY_RULES) ? own_counters(r->counters, p) : NULL;
+
+	if (c)
+		prefetch(c);
+	if (uses(USES_BYTE_RATES))
+		p->cost_in_bytes = cost_in_bytes(r, p);
+	if (uses(USES_TRANSPORT_KEYS))
+		p->field[FIELD_TRANSPORT] = transport_word(p);
+}
+
+static __always_inline struct decision decide(frame_t *frame, struct packet *p, __u32 length)
+{
+	bool is_whole = parse(frame, length, p);
+
+	measure(frame, p, length, is_whole);
+	if (unlikely(!is_whole))
+		return without_rule(p, RESULT_MALFORMED);
+	p->rule = classify(p);
+	/* RESULT_UNMATCHED is past the end of any rules. */
+	const struct rule *r = rule_at(p->rule);
+
+	if (unlikely(!r))
+		return without_rule(p, RESULT_UNMATCHED);
+	__u32 answer = GREEN;
+
+	if (likely(!takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_UNMETERED) || has_parent(r))) {
+		prepare_to_meter(r, p);
+		answer = meter(r, p);
+	}
+	/* A copy for the commonest answer, in which the tests for the others fall away. */
+	if (likely(answer == GREEN))
+		return act(frame, r, p, COUNT_CONFORM, GREEN);
+	return act(frame, r, p, outcome_of(r, answer), answer);
+}
+
+static __always_inline struct decision police(frame_t *frame)
+{
+	struct packet *p = own_scratch();
+	struct probe probe;
+	__u32 length;
+
+	if (unlikely(!p))
+		return (struct decision){};
+	if (unlikely(uses(USES_SUPPLIED_CLOCK)) && frame_read_probe(frame, &probe)) {
+		p->now = (__u64)probe.time_high << 32 | probe.time_low;
+		length = probe.value;
+	} else {
+		length = frame_length(frame);
+	}
+	struct decision d = decide(frame, p, length);
+
+	if (unlikely(uses(USES_SUPPLIED_CLOCK))) {
+		probe = (struct probe){ d.depart_at, d.depart_at >> 32, d.outcome, d.rule,
+					d.refuser };
+		frame_write_probe(frame, &probe);
+	}
+	return d;
+}

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: MIT
+/* The types that bpf2go writes out in Go. It finds only those that a variable reaches. */
+
+#include "layout.h"
+
+const struct {
+	enum constant constant;
+	enum feature feature;
+	enum placeholder placeholder;
+	enum field field;
+	enum family family;
+	enum bucket_index bucket_index;
+	enum meter meter;
+	enum deed deed;
+	enum rule_flag rule_flag;
+	enum route route;
+	enum counter_index counter_index;
+	struct usage usage;
+	struct config config;
+	struct set set;
+	struct bucket bucket;
+	struct lease lease;
+	struct iou_row iou_row;
+	struct counters counters;
+	struct rule rule;
+	struct probe probe;
+} *shared_types;

@@ -1,0 +1,41 @@
+package abi
+
+import (
+	"crypto/sha256"
+)
+
+// Magic starts every stamp.
+const Magic = "policer\x00"
+
+// Stamp marks a program as a policer, and is bound to it in a map of its own.
+// Every release keeps the map's name and the fields up to TextOffset, and so
+// can recognise, name and read the policy of any other.
+type Stamp struct {
+	Magic  [8]byte
+	Layout uint32
+	_      uint32
+	// TextOffset is where in the rules map the record's text begins.
+	TextOffset uint64
+
+	// Object tells programs of one layout apart.
+	Object   [sha256.Size]byte
+	HashSeed [CConstantMAX_KEY_WORDS][2]uint64
+
+	// Layout 1 ends here.
+	Usage CUsage
+	// IOUs is the heap address of the device's IOU rows.
+	IOUs uint32
+	_    uint32
+}
+
+// Layout is the layout that this release writes.
+const Layout = uint32(CConstantLAYOUT_VERSION)
+
+// Rules returns the compiled rules of a rules map in this release's terms. For
+// its own layout, they lie in that map.
+func (s *Stamp) Rules(published []byte) []CRule {
+	if s.Layout == 1 {
+		return fromLayout1(published[:s.TextOffset])
+	}
+	return Overlay[CRule](published, int(s.TextOffset)/SizeOf[CRule]())
+}

@@ -1,0 +1,130 @@
+// Package compile turns a record into what the program reads: rules, keys, the
+// classifier's table and a place on the heap for all state. It makes no system call.
+package compile
+
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/heap"
+	"github.com/xdp-policer/policer/loader/internal/record"
+	"github.com/xdp-policer/policer/policy"
+)
+
+const (
+	memoryLimit = 4 << 30
+	// Past so many rules, their state is no longer in cache, and one is seldom busy on
+	// several CPUs. So they get no leases, which would be one more miss for each packet.
+	fewRules = 1024
+)
+
+// Host is what a plan depends on besides the policy.
+type Host struct {
+	CPUs int
+	// Features are those that the CPU, the hook or a supplied clock call for.
+	Features abi.CFeature
+}
+
+// Previous is the state that a plan may take over.
+type Previous struct {
+	Policy           *policy.Policy
+	Rules            []abi.CRule
+	FirstUnits, IOUs uint32
+}
+
+// Plan is a record in the program's terms.
+type Plan struct {
+	Record *record.Record
+	// Rules are the rules and then the groups.
+	Rules []abi.CRule
+	Usage abi.CUsage
+	// Memory is about what it takes in the kernel. Table adds its own.
+	Memory uint64
+	// Heap and IOUs are the results of Place.
+	Heap heap.Plan
+	IOUs uint32
+
+	cpus    uint32
+	entries []*policy.Rule
+	// old is nil if there is nothing to take over.
+	old        *Previous
+	oldEntries []*policy.Rule
+	// layouts starts with the empty layout, of the rules that have no flow key.
+	layouts  []KeyLayout
+	layoutAt []uint32
+}
+
+// New compiles a valid record, or returns an error if it needs too much memory. old may be nil.
+func New(r *record.Record, host Host, old *Previous) (*Plan, error) {
+	all := record.Entries(r.Policy)
+	p := &Plan{
+		Record: r, Rules: make([]abi.CRule, len(all)), cpus: uint32(host.CPUs), entries: all, old: old,
+		layouts: make([]KeyLayout, 1), layoutAt: make([]uint32, len(all)),
+	}
+	if old != nil {
+		p.oldEntries = record.Entries(old.Policy)
+	}
+	groups := make(map[string]uint32, len(r.Policy.Groups))
+	for i, group := range all[len(r.Policy.Rules):] {
+		groups[group.Name] = uint32(len(r.Policy.Rules) + i)
+	}
+	used := host.Features | when(r.Policy.DropsMalformed(), abi.CFeatureUSES_MALFORMED_DROP) |
+		when(len(r.Policy.Rules) > fewRules, abi.CFeatureUSES_MANY_RULES)
+	p.chooseLayouts()
+	for i, rule := range all {
+		c := &p.Rules[i]
+		*c = compileRule(rule, p.layout(i), r.MaxFlows, p.isGroup(i) || used&abi.CFeatureUSES_MANY_RULES == 0)
+		c.Parent = groups[rule.Parent]
+		used |= features(c)
+		p.Usage.Meters |= 1 << c.Meter
+		if p.isGroup(i) {
+			p.Usage.GroupRoutes |= 1 << c.Route
+		} else {
+			p.Usage.RuleRoutes |= 1 << c.Route
+		}
+	}
+	p.Usage.Features = uint32(used)
+	return p, p.Need(p.heapFootprint() + heap.Footprint(uint64(len(all)*abi.SizeOf[abi.CRule]())))
+}
+
+func (p *Plan) chooseLayouts() {
+	narrow := map[string]policy.FlowKey{}
+	for i, was := range p.oldEntries {
+		if c := &p.old.Rules[i]; c.KeyWords > 0 && c.KeyWords != layoutOf(was.Per, false).words {
+			narrow[was.Name] = was.Per
+		}
+	}
+	known := map[KeyLayout]uint32{}
+	for i, rule := range p.entries {
+		if rule.Per == (policy.FlowKey{}) {
+			continue
+		}
+		layout := layoutOf(rule.Per, narrow[rule.Name] == rule.Per && !mayMatchIPv6(&rule.Match))
+		if known[layout] == 0 {
+			known[layout] = uint32(len(p.layouts))
+			p.layouts = append(p.layouts, layout)
+		}
+		p.layoutAt[i] = known[layout]
+	}
+}
+
+func (p *Plan) layout(i int) *KeyLayout { return &p.layouts[p.layoutAt[i]] }
+
+func (p *Plan) isGroup(i int) bool { return i >= len(p.Record.Policy.Rules) }
+
+// Need adds to Memory, and returns an error past the limit.
+func (p *Plan) Need(bytes uint64) error {
+	if p.Memory += bytes; p.Memory <= memoryLimit {
+		return nil
+	}
+	advice := "lower max-flows, or give fewer rules a per key"
+	near, tables := p.units()
+	if near > tables {
+		each := (p.Memory - tables*uint64(abi.UnitBytes)) / uint64(len(p.Rules))
+		advice = fmt.Sprintf("each rule counts on all %d CPUs that this host could have, so keep to %s rules and groups, or boot with a lower nr_cpus",
+			p.cpus, humanize.Comma(int64(memoryLimit/each*9/10/1000*1000)))
+	}
+	return &policy.Error{Message: fmt.Sprintf("this policy needs %s of kernel memory, and the limit is 4 GiB: %s", humanize.IBytes(p.Memory), advice)}
+}

@@ -1,0 +1,168 @@
+// Package instance is a loaded program with its maps: it loads one, finds one
+// again, and puts a record in force in it. It attaches nothing.
+package instance
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/heap"
+	"github.com/xdp-policer/policer/loader/internal/record"
+)
+
+// Instance is a loaded program with its maps.
+type Instance struct {
+	Program *ebpf.Program
+	Maps    map[string]*ebpf.Map
+	Stamp   abi.Stamp
+	// Published is the rules map in force: the rules, then the record's text. Being
+	// one frozen map, what is shown and what is enforced cannot differ.
+	Published []byte
+	// Record and Rules are nil until Read.
+	Record *record.Record
+	Rules  []abi.CRule
+}
+
+// Close does nothing for nil.
+func (in *Instance) Close() {
+	if in == nil {
+		return
+	}
+	heap.Unmap(in.Published)
+	for _, m := range in.Maps {
+		m.Close()
+	}
+	in.Program.Close()
+	in.Published, in.Rules = nil, nil
+}
+
+// CloseOnError is for defer.
+func (in *Instance) CloseOnError(err *error) {
+	if *err != nil {
+		in.Close()
+	}
+}
+
+// ForeignError describes a program that is not a policer.
+type ForeignError string
+
+func (e ForeignError) Error() string { return string(e) }
+
+// UntilStable repeats a reading during which a writer freed what was being read.
+func UntilStable(read func() error) error {
+	const tries = 20
+	var err error
+	for range tries {
+		if err = read(); !errors.Is(err, os.ErrNotExist) {
+			break
+		}
+	}
+	return err
+}
+
+// Identify takes the program over, and finds its maps by name.
+func Identify(program *ebpf.Program) (_ *Instance, err error) {
+	in := &Instance{Program: program, Maps: map[string]*ebpf.Map{}}
+	defer in.CloseOnError(&err)
+	info, err := program.Info()
+	if err != nil {
+		return nil, err
+	}
+	ids, _ := info.MapIDs()
+	for _, id := range ids {
+		m, err := ebpf.NewMapFromID(id)
+		if err != nil {
+			return nil, err
+		}
+		about, err := m.Info()
+		if err != nil || in.Maps[about.Name] != nil {
+			m.Close()
+			continue
+		}
+		in.Maps[about.Name] = m
+	}
+
+	var stored []byte
+	if m := in.Maps[abi.StampMap]; m != nil {
+		if stored, err = m.LookupBytes(uint32(0)); err != nil {
+			return nil, err
+		}
+	}
+	if !strings.HasPrefix(string(stored), abi.Magic) {
+		id, _ := info.ID()
+		return nil, ForeignError(fmt.Sprintf("%q (id %d)", info.Name, id))
+	}
+	// Another release's stamp may be shorter or longer.
+	copy(abi.BytesOf(&in.Stamp), stored)
+	return in, nil
+}
+
+// Read fetches the record and the rules. device is for errors.
+func (in *Instance) Read(device string) error {
+	if in.Record != nil {
+		return nil
+	}
+	if in.Stamp.Layout > abi.Layout {
+		return fmt.Errorf("the policer on %s has state layout %d, from a later release, and this one knows layout %d: use that release, or detach",
+			device, in.Stamp.Layout, abi.Layout)
+	}
+	if err := in.mapPublished(); err != nil {
+		return err
+	}
+	r, err := record.Parse(string(in.Text()))
+	if err != nil {
+		// Not wrapped: the fault is not in the caller's policy.
+		return fmt.Errorf("the policy on %s is from a later release (%s): use that release, or detach", device, err.Error())
+	}
+	in.Record, in.Rules = r, in.Stamp.Rules(in.Published)
+	return nil
+}
+
+func (in *Instance) mapPublished() error {
+	if in.Published != nil {
+		return nil
+	}
+	return UntilStable(func() (err error) {
+		in.Published, err = heap.MapInner(in.Maps[abi.RulesMap], 0, unix.PROT_READ)
+		return err
+	})
+}
+
+// Text is the record in force, as it is stored.
+func (in *Instance) Text() []byte {
+	return record.TextIn(in.Published[in.Stamp.TextOffset:])
+}
+
+// Pages returns the heap.
+func (in *Instance) Pages() heap.Pages {
+	return heap.Pages{First: in.Maps[abi.FirstPageMap], List: in.Maps[abi.HeapMap]}
+}
+
+// Memory is the kernel memory of the program and its maps, in bytes.
+func (in *Instance) Memory() (uint64, error) {
+	program, err := in.Program.Info()
+	if err != nil {
+		return 0, err
+	}
+	total, _ := program.Memlock()
+	code, _ := program.JitedSize()
+	total += uint64(code) + heap.Footprint(uint64(len(in.Published))) + in.Pages().Footprint()
+	for name, m := range in.Maps {
+		if name == abi.FirstPageMap {
+			continue
+		}
+		info, err := m.Info()
+		if err != nil {
+			return 0, err
+		}
+		own, _ := info.Memlock()
+		total += own
+	}
+	return total, nil
+}

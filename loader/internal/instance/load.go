@@ -1,0 +1,153 @@
+package instance
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/compile"
+	"github.com/xdp-policer/policer/loader/internal/heap"
+)
+
+// load makes a program for a plan, ready to attach. It shares with old, which
+// may be nil, the state of the rules that stay, and changes nothing that old uses.
+func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, err error) {
+	p.Place()
+	in := &Instance{Maps: map[string]*ebpf.Map{}, Stamp: abi.Stamp{
+		Magic: [8]byte([]byte(abi.Magic)), Layout: abi.Layout, Object: s.Object.Sum(), Usage: p.Usage, IOUs: p.IOUs,
+		TextOffset: uint64(len(p.Rules) * abi.SizeOf[abi.CRule]()),
+	}}
+	defer in.CloseOnError(&err)
+	// Edits reuse this size, so the text gets room for longer rates and added bursts.
+	const slackPerRule, slack = 64, 2048
+	size := int(in.Stamp.TextOffset) + len(text) + slackPerRule*len(p.Rules) + slack
+	size -= size % abi.SizeOf[abi.CRule]()
+	if err := p.Need(uint64(size) - in.Stamp.TextOffset); err != nil {
+		return nil, err
+	}
+
+	var oldPages heap.Pages
+	if old == nil {
+		_, _ = rand.Read(abi.BytesOf(&in.Stamp.HashSeed)) // never fails
+		// An odd multiplier loses no bit of a key.
+		in.Stamp.HashSeed[0][0] |= 1
+		in.Maps[abi.FirstPageMap], err = heap.NewPage(p.Heap.FirstUnits)
+	} else {
+		in.Stamp.HashSeed, oldPages = old.Stamp.HashSeed, old.Pages()
+		in.Maps[abi.FirstPageMap], err = oldPages.First.Clone()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := in.loadProgram(p, size, s); err != nil {
+		return nil, err
+	}
+	if err := in.bindStamp(); err != nil {
+		return nil, err
+	}
+	if err := p.Heap.Fill(in.Maps[abi.HeapMap], oldPages.List); err != nil {
+		return nil, err
+	}
+	if err := in.publish(p.Record, text, p.Rules, size, s.Now); err != nil {
+		return nil, err
+	}
+	return in, p.Heap.Clear(in.Pages())
+}
+
+func (in *Instance) loadProgram(p *compile.Plan, rulesSize int, s Setting) error {
+	table, c, err := p.Table()
+	if err != nil {
+		return err
+	}
+	c.Config.HashSeed, c.FirstPage = in.Stamp.HashSeed, in.Maps[abi.FirstPageMap]
+	if s.Object == abi.XDP {
+		c.Config.FrameFlagsOffset = frameFlagsOffset()
+	}
+	if c.Table, err = newFrozen("policer_table", table); err != nil {
+		return err
+	}
+	in.Maps["policer_table"] = c.Table
+	// One share more than there are CPUs stays zero.
+	c.Scratch, err = ebpf.NewMap(&ebpf.MapSpec{
+		Name: "policer_scratch", Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE, KeySize: 4, MaxEntries: 1,
+		ValueSize: uint32(s.Host.CPUs+1) * uint32(abi.CConstantSCRATCH_BYTES),
+	})
+	if err != nil {
+		return err
+	}
+	in.Maps["policer_scratch"] = c.Scratch
+
+	spec, err := s.Object.Spec()
+	if err != nil {
+		return err
+	}
+	spec = spec.Copy()
+	spec.Maps[abi.RulesMap].InnerMap = rulesSpec(rulesSize)
+	spec.Maps[abi.HeapMap].MaxEntries = p.Heap.PageCount()
+	c.FillIn(spec.Programs[abi.Program].Instructions)
+	return in.verify(spec)
+}
+
+// verify leaves the source lines out, since they would double a small policy's
+// kernel memory, unless a developer asks for them in the verifier's log.
+func (in *Instance) verify(spec *ebpf.CollectionSpec) error {
+	options := ebpf.CollectionOptions{Cache: kernelTypes, Programs: ebpf.ProgramOptions{LogLevel: ebpf.LogLevelStats}}
+	logFile := os.Getenv("POLICER_VERIFIER_LOG")
+	if logFile == "" {
+		for i, ins := range spec.Programs[abi.Program].Instructions {
+			spec.Programs[abi.Program].Instructions[i] = ins.WithSource(nil)
+		}
+	} else {
+		options.Programs.LogLevel |= ebpf.LogLevelBranch
+	}
+	loaded, err := ebpf.NewCollectionWithOptions(spec, options)
+	if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok && logFile != "" {
+		err = errors.Join(err, os.WriteFile(logFile, fmt.Appendf(nil, "%+v\n", refusal), 0o600))
+	}
+	if err != nil {
+		return fmt.Errorf("load the program: %w", err)
+	}
+	in.Program = loaded.Programs[abi.Program]
+	maps.Copy(in.Maps, loaded.Maps)
+	return nil
+}
+
+func (in *Instance) bindStamp() error {
+	m, err := newFrozen(abi.StampMap, abi.BytesOf(&in.Stamp))
+	if err != nil {
+		return err
+	}
+	in.Maps[abi.StampMap] = m
+	// cilium/ebpf names nothing once its probe for names has failed, as it may for want
+	// of memory. Later commands would take such a program for another tool's.
+	info, err := m.Info()
+	if err != nil {
+		return err
+	}
+	if info.Name != abi.StampMap {
+		return errors.New("the kernel refused a BPF map with a name, perhaps for want of memory: try again in a new process")
+	}
+	return in.Program.BindMap(m)
+}
+
+// newFrozen makes a map of one value that nothing can change.
+func newFrozen(name string, value []byte) (*ebpf.Map, error) {
+	m, err := ebpf.NewMap(&ebpf.MapSpec{
+		Name: name, Type: ebpf.Array, Flags: unix.BPF_F_RDONLY_PROG, KeySize: 4, ValueSize: uint32(len(value)), MaxEntries: 1,
+		Contents: []ebpf.MapKV{{Key: uint32(0), Value: value}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := m.Freeze(); err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}

@@ -1,0 +1,97 @@
+package instance
+
+import (
+	"bytes"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/compile"
+	"github.com/xdp-policer/policer/loader/internal/heap"
+	"github.com/xdp-policer/policer/loader/internal/record"
+)
+
+// Setting is where a program is to run.
+type Setting struct {
+	Object *abi.Object
+	Host   compile.Host
+	// Now reads the clock that the program meters by.
+	Now func() uint64
+}
+
+// Prepare puts a record in force in current, and returns that, if a map update
+// can do it. Otherwise it returns a new instance to swap in. current is nil, or has been read.
+func Prepare(current *Instance, r *record.Record, s Setting) (*Instance, error) {
+	var old *compile.Previous
+	if current != nil {
+		old = &compile.Previous{
+			Policy: current.Record.Policy, Rules: current.Rules, FirstUnits: current.Pages().FirstUnits(), IOUs: current.Stamp.IOUs,
+		}
+	}
+	p, err := compile.New(r, s.Host, old)
+	if err != nil {
+		return nil, err
+	}
+	text := r.AppendText(nil)
+	if current == nil || !current.isOf(s) || current.Stamp.Usage != p.Usage || !current.hasRoom(text) || !p.PlaceInPlace() {
+		return load(p, text, current, s)
+	}
+	if bytes.Equal(text, current.Text()) {
+		return current, nil
+	}
+	return current, current.publish(r, text, p.Rules, len(current.Published), s.Now)
+}
+
+func (in *Instance) isOf(s Setting) bool {
+	return in.Stamp.Layout == abi.Layout && in.Stamp.Object == s.Object.Sum()
+}
+
+func (in *Instance) hasRoom(text []byte) bool {
+	return int(in.Stamp.TextOffset)+len(text) <= len(in.Published)
+}
+
+func rulesSpec(bytes int) *ebpf.MapSpec {
+	return &ebpf.MapSpec{
+		Name: "policer_policy", Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE,
+		KeySize: 4, ValueSize: uint32(abi.SizeOf[abi.CRule]()), MaxEntries: uint32(bytes / abi.SizeOf[abi.CRule]()),
+	}
+}
+
+// publish replaces the rules map, whose size the program fixes. That is the one
+// step in which an edit takes effect, and it waits for an RCU grace period.
+func (in *Instance) publish(r *record.Record, text []byte, rules []abi.CRule, size int, now func() uint64) error {
+	table, err := ebpf.NewMap(rulesSpec(size))
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	memory, err := heap.MapArray(table, unix.PROT_READ|unix.PROT_WRITE)
+	if err != nil {
+		return err
+	}
+	copy(memory[in.Stamp.TextOffset:], text)
+	stored := in.Stamp.Rules(memory)
+	copy(stored, rules)
+	editedAt := now()
+	for i := range rules {
+		if rules[i].EditedAt == compile.NotYetPublished {
+			stored[i].EditedAt = editedAt
+		}
+	}
+	heap.Unmap(memory)
+
+	if err := table.Freeze(); err != nil {
+		return err
+	}
+	if memory, err = heap.MapArray(table, unix.PROT_READ); err != nil {
+		return err
+	}
+	if err := in.Maps[abi.RulesMap].Put(uint32(0), table); err != nil {
+		heap.Unmap(memory)
+		return err
+	}
+	heap.Unmap(in.Published)
+	in.Published, in.Record, in.Rules = memory, r, in.Stamp.Rules(memory)
+	return nil
+}

@@ -1,0 +1,135 @@
+// Package record is the policy as the kernel stores it, with a pending confirm.
+package record
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// Record is what an operator has asked of a device. It is stored as text that
+// every later release can read, whatever has become of the layout: lines of
+// tab-separated words, with the keys and values of the policy file.
+//
+//	max-flows  N
+//	malformed  pass
+//	fallback   "REASON"
+//	rule       NAME  KEY  VALUE  ...
+//	group      NAME  KEY  VALUE  ...
+//	trial      DEADLINE     and after it, the record to go back to, if any
+type Record struct {
+	Policy   *policy.Policy
+	MaxFlows uint32
+	Fallback string
+	Trial    *Trial
+}
+
+// Trial marks a provisional change. It is stored with the policy, so that any
+// process can undo the change.
+type Trial struct {
+	// Deadline is on the kernel's clock.
+	Deadline uint64
+	// Previous is nil if the hook had no policer.
+	Previous *Record
+}
+
+// Entries lists the rules and then the groups, which is their order in the kernel.
+func Entries(p *policy.Policy) []*policy.Rule {
+	all := make([]*policy.Rule, 0, len(p.Rules)+len(p.Groups))
+	for _, list := range [][]policy.Rule{p.Rules, p.Groups} {
+		for i := range list {
+			all = append(all, &list[i])
+		}
+	}
+	return all
+}
+
+// AppendText appends the stored form.
+func (r *Record) AppendText(text []byte) []byte {
+	text = fmt.Appendf(text, "max-flows\t%d\n", r.MaxFlows)
+	if r.Policy.PassMalformed {
+		text = append(text, "malformed\tpass\n"...)
+	}
+	if r.Fallback != "" {
+		text = fmt.Appendf(text, "fallback\t%q\n", r.Fallback)
+	}
+	for i, rule := range Entries(r.Policy) {
+		kind := "rule\t"
+		if i >= len(r.Policy.Rules) {
+			kind = "group\t"
+		}
+		text = append(append(text, kind...), rule.Name...)
+		for key, value := range rule.Settings() {
+			text = append(append(text, '\t'), key...)
+			text = append(append(text, '\t'), value...)
+		}
+		text = append(text, '\n')
+	}
+	if r.Trial == nil {
+		return text
+	}
+	text = fmt.Appendf(text, "trial\t%d\n", r.Trial.Deadline)
+	if r.Trial.Previous != nil {
+		text = r.Trial.Previous.AppendText(text)
+	}
+	return text
+}
+
+// TextIn is the text at the start of a zero-filled area.
+func TextIn(area []byte) []byte {
+	text, _, _ := bytes.Cut(area, []byte{0})
+	return text
+}
+
+// Parse reads the stored form.
+func Parse(text string) (*Record, error) {
+	r := &Record{Policy: &policy.Policy{Rules: make([]policy.Rule, 0, strings.Count(text, "\nrule\t"))}}
+	for text != "" {
+		var line string
+		line, text, _ = strings.Cut(text, "\n")
+		kind, rest, _ := strings.Cut(line, "\t")
+		var err error
+		switch kind {
+		case "rule":
+			r.Policy.Rules, err = appendRule(r.Policy.Rules, rest)
+		case "group":
+			r.Policy.Groups, err = appendRule(r.Policy.Groups, rest)
+		case "max-flows":
+			_, err = fmt.Sscan(rest, &r.MaxFlows)
+		case "malformed":
+			r.Policy.PassMalformed = rest == "pass"
+		case "fallback":
+			r.Fallback, err = strconv.Unquote(rest)
+		case "trial":
+			r.Trial = &Trial{}
+			if _, err = fmt.Sscan(rest, &r.Trial.Deadline); err == nil && text != "" {
+				r.Trial.Previous, err = Parse(text)
+			}
+			text = ""
+		default:
+			err = fmt.Errorf("unknown setting %q", kind)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return r, nil
+}
+
+func appendRule(rules []policy.Rule, words string) ([]policy.Rule, error) {
+	rules = append(rules, policy.Rule{})
+	rule := &rules[len(rules)-1]
+	rule.Name, words, _ = strings.Cut(words, "\t")
+	for words != "" {
+		var key, value string
+		key, words, _ = strings.Cut(words, "\t")
+		value, words, _ = strings.Cut(words, "\t")
+		if err := rule.Set(key, value); err != nil {
+			return nil, err
+		}
+	}
+	return rules, nil
+}
