@@ -85,7 +85,7 @@ __noinline __s32 mark(frame_t *frame, const struct packet *p, const struct actio
 		fate = MARKED;
 	}
 	if (a->deeds & DEED_MPLS_TC && p->mpls_offset) {
-		set_bits(frame, p->mpls_offset + 2, 0x0e, a->mpls_tc << 1);
+		set_bits(frame, p->mpls_offset, 0x0e, a->mpls_tc << 1);
 		fate = MARKED;
 	}
 	return fate;

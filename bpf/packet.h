@@ -86,9 +86,11 @@ struct packet {
 	__u16 transport_offset;
 	/* It follows from FIELD_KIND, but keys and marks ask for it often. */
 	__u8 family;
-	/* Where the top label is, or 0; and the IP header, unless the family is another. */
+	/* Where the top label's traffic class is, or 0; and the IP header, if there is one. */
 	__u8 mpls_offset;
 	__u8 ip_offset;
+	/* Where a bare frame's own bytes start. */
+	__u8 bare_offset;
 	struct visit visit;
 };
 _Static_assert(sizeof(struct packet) <= SCRATCH_BYTES - 64, "no cache line is shared by two CPUs");

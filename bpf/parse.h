@@ -25,6 +25,7 @@ enum {
 	VLAN_TAG_BYTES = 4,
 	ETH_TYPE_WORD = 6,
 	IPV6_LENGTH_WORD = 2,
+	MPLS_TC_BYTE = 2,
 	MPLS_BOTTOM_OF_STACK = 0x100,
 	PPPOE_HEADER_BYTES = 6,
 	PPP_IPV4 = 0x21,
@@ -291,7 +292,7 @@ __noinline __u32 mpls_payload(frame_t *frame, __u32 offset, __u32 left)
 
 static __always_inline bool skip_mpls(struct cursor *c, struct packet *p, __be16 *type)
 {
-	p->mpls_offset = c->offset;
+	p->mpls_offset = c->offset + MPLS_TC_BYTE;
 	for (__u32 seen = 0; seen < MAX_MPLS_LABELS; seen++) {
 		const __be32 *label = peek(c, sizeof(*label) + 1);
 
@@ -328,8 +329,6 @@ static __always_inline bool skip_pppoe(struct cursor *c, __be16 *type)
 
 static __always_inline bool skip_encapsulation(struct cursor *c, struct packet *p, __be16 *type)
 {
-	if (!skip_vlan_tags(c, p, type))
-		return false;
 	if (*type == bpf_htons(ETH_P_MPLS_UC) || *type == bpf_htons(ETH_P_MPLS_MC))
 		return c->copy && skip_mpls(c, p, type);
 	return *type != bpf_htons(ETH_P_PPP_SES) || skip_pppoe(c, type);
@@ -352,8 +351,8 @@ static __always_inline bool parse_frame(struct cursor *c, struct packet *p)
 
 	if (frame_is_bare()) {
 		type = frame_offload(c->frame).protocol;
-		c->offset = p->ip_offset;
-		if (!c->copy && c->offset)
+		c->offset = c->copy ? p->bare_offset : 0;
+		if (c->offset != p->bare_offset)
 			return false;
 	} else {
 		const __be16 *ethernet = peek(c, ETH_HLEN);
@@ -362,6 +361,8 @@ static __always_inline bool parse_frame(struct cursor *c, struct packet *p)
 			return false;
 		type = ethernet[ETH_TYPE_WORD];
 		c->offset = ETH_HLEN;
+		if (!skip_vlan_tags(c, p, &type))
+			return false;
 	}
 	return skip_encapsulation(c, p, &type) && parse_network(c, p, type);
 }
@@ -410,7 +411,7 @@ static __always_inline bool parse(frame_t *frame, __u32 length, struct packet *p
 	p->field[FIELD_LENGTH] = length;
 	p->mpls_offset = 0;
 	if (frame_is_bare())
-		p->ip_offset = before_ip;
+		p->bare_offset = before_ip;
 	bool is_whole = likely(parse_in_place(&c, p)) || parse_by_copying(frame, p);
 
 	if (frame_is_bare())

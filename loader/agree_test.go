@@ -2,6 +2,7 @@ package loader_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strings"
@@ -31,6 +32,10 @@ type duel struct {
 	reached tally
 	now     uint64
 	sent    int
+	// onTC is for the tc program, and isBare for a device without Ethernet under it.
+	onTC, isBare bool
+	// segmentSize, unless 0, makes the next frames merged ones.
+	segmentSize int
 }
 
 // tally counts what the packets of a test brought about.
@@ -55,11 +60,7 @@ func duels(t *testing.T, seeds, short int, build func(d *dice, p *policy.Policy,
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			d := &duel{dice: newDice(t, seed), policy: &policy.Policy{PassMalformed: seed%5 == 4}, reached: reached}
 			build(d.dice, d.policy, seed)
-			load := loader.NewSimulator
-			if seed%3 == 1 {
-				load = loader.NewFencedSimulator
-			}
-			kernel, err := load(d.policy, roomForAll)
+			kernel, err := d.load(seed)
 			must(t, err)
 			defer kernel.Close()
 			d.kernel, d.model, d.now = kernel, newModel(t, d.policy), d.clockStart()
@@ -69,6 +70,34 @@ func duels(t *testing.T, seeds, short int, build func(d *dice, p *policy.Policy,
 	}
 	t.Logf("%d packets under %d policies", reached[event{what: "packet"}], seeds)
 	return reached
+}
+
+// load takes the programs in turn. Seven is prime to the counts by which tests choose their policies.
+func (d *duel) load(seed int) (*loader.Simulator, error) {
+	switch seed % 7 {
+	case 1, 3, 5:
+		d.onTC, d.isBare = true, seed%7 == 5
+		return loader.NewTCSimulator(d.policy, roomForAll, !d.isBare)
+	case 2:
+		return loader.NewFencedSimulator(d.policy, roomForAll)
+	}
+	return loader.NewSimulator(d.policy, roomForAll)
+}
+
+// onHook returns an Ethernet frame as the duel's hook would see it.
+func (d *duel) onHook(frame []byte, length int) model.Frame {
+	if !d.onTC {
+		return model.Frame{Data: frame, Length: length}
+	}
+	const mostAtHand, header, leastEtherType = 3000, 14, 0x600
+	f := model.Frame{Data: frame[:min(len(frame), mostAtHand)], Length: length, SegmentSize: d.segmentSize}
+	if d.isBare {
+		if f.EtherType = leastEtherType; len(frame) >= header {
+			f.EtherType, f.Data = max(binary.BigEndian.Uint16(frame[header-2:]), leastEtherType), f.Data[header:]
+		}
+		f.Length = max(length-header, len(f.Data))
+	}
+	return f
 }
 
 func newModel(t *testing.T, p *policy.Policy) *model.Policer {
@@ -87,8 +116,8 @@ func (d *duel) fail(format string, args ...any) {
 
 func (d *duel) send(frame []byte, length int) policy.Verdict {
 	ours, theirs := slices.Clone(frame), slices.Clone(frame)
-	want := d.model.Run(d.now, ours, length)
-	got, err := d.kernel.Run(d.now, theirs, length)
+	want := d.model.RunFrame(d.now, d.onHook(ours, length))
+	got, err := d.kernel.RunFrame(d.now, d.onHook(theirs, length))
 	if err != nil || got != want || !bytes.Equal(theirs, ours) {
 		d.fail("a frame of %d bytes, %d of them at hand\nsent   %.200x\nkernel %.200x\nmodel  %.200x\nkernel %+v, error %v\nmodel  %+v",
 			length, len(frame), frame, theirs, ours, got, err, want)
@@ -147,6 +176,9 @@ func (d *duel) flood(packets, longestTrain, damageOneIn int) {
 		flow := d.IntN(len(flows))
 		if d.oneIn(longestTrain) {
 			flows[flow] = aim()
+		}
+		if d.segmentSize = 0; d.onTC && d.oneIn(3) {
+			d.segmentSize = 8 + d.IntN(200)
 		}
 		for range 1 + d.IntN(longestTrain) {
 			d.now += d.pause()

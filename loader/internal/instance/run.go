@@ -46,6 +46,8 @@ type socketBuffer struct {
 	_           [12]byte
 }
 
+var leastLength = map[string]int{"\x08\x00": ethernetHeader + 20, "\x86\xdd": ethernetHeader + 40}
+
 // RunOnTC is RunOnXDP for a tc program. A bare frame gets an Ethernet header, from
 // which the kernel learns its protocol, and which the program skips as a tunnel's.
 func (in *Instance) RunOnTC(frame model.Frame, probe *abi.CProbe) (dropped bool, err error) {
@@ -61,6 +63,10 @@ func (in *Instance) RunOnTC(frame model.Frame, probe *abi.CProbe) (dropped bool,
 		probe.Value += ethernetHeader
 	}
 	data := append(append(make([]byte, 0, len(link)+len(bytes)), link...), bytes...)
+	// Recent kernels run no IP packet that ends within its header. One of version 0 is as malformed.
+	if least := leastLength[string(data[ethernetHeader-2:ethernetHeader])]; len(data) < least {
+		data, bytes = append(data[:ethernetHeader], make([]byte, least)...), nil
+	}
 	context := socketBuffer{Control: *probe, SegmentSize: uint32(frame.SegmentSize)}
 	memory := abi.BytesOf(&context)
 	dropped, err = in.run(&ebpf.RunOptions{Data: data, DataOut: data, Context: memory, ContextOut: memory}, drop, pass)
