@@ -56,9 +56,14 @@ __noinline __s32 find_network_header(frame_t *frame)
 	struct {
 		__u64 first, second;
 	} wanted, found;
+	__u32 size = sizeof(wanted);
 
-	if (bpf_skb_load_bytes_relative(frame, 0, &wanted, sizeof(wanted), BPF_HDR_START_NET))
-		return 0;
+#pragma nounroll
+	while (size && bpf_skb_load_bytes_relative(frame, 0, &wanted, size, BPF_HDR_START_NET))
+		size--;
+	/* A runt is all that is left of the frame. */
+	if (size < sizeof(wanted))
+		return frame->len - size <= MOST_OUTER_BYTES ? frame->len - size : 0;
 #pragma nounroll
 	for (__u32 offset = 0; offset <= MOST_OUTER_BYTES; offset += 2)
 		if (frame_load(frame, offset, &found, sizeof(found)) &&
