@@ -19,10 +19,10 @@ go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/interna
 as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_BINARY=$(CURDIR)/policer' \
 	'POLICER_RELEASED=$(shell go run ./cmd/internal/dev/release/path)'
 
-.PHONY: build generate test test-kernels compare-shapers test-protocol fuzz lint bench demo install package clean
+.PHONY: build generate test test-kernels test-kubernetes compare-shapers test-protocol fuzz lint bench demo install binaries package image clean
 
 build:
-	$(go_build) -o policer ./cmd/policer
+	$(go_build) -o . ./cmd/policer ./cmd/policer-cni
 
 generate:
 	go generate ./...
@@ -37,6 +37,9 @@ test-kernels:
 
 compare-shapers:
 	go run ./cmd/internal/dev/kernels -kernel 6.12 -cpus 1 -own-clock -short=false -v -run 'TestShapersSideBySide' ./cmd/internal/dev/e2e
+
+test-kubernetes: build
+	go test -count=1 -timeout 15m -tags kubernetes -exec "$(as_root)" -v -run TestKubernetes ./cmd/internal/dev/e2e
 
 # spin exits 0 whatever it finds. Taking each safeguard out shows that the model can fail.
 test-protocol:
@@ -59,8 +62,8 @@ fuzz:
 		done
 
 lint:
-	$(GOLANGCI_LINT) run --build-tags guest
-	go vet -tags guest ./...
+	$(GOLANGCI_LINT) run --build-tags guest,kubernetes
+	go vet -tags guest,kubernetes ./...
 	clang-format-19 --dry-run --Werror bpf/*.[ch]
 	clang-19 -target bpf -mcpu=v3 -O2 -Wall -Wextra -Werror -fsyntax-only \
 		-I/usr/include/$$(uname -m)-linux-gnu bpf/*.c
@@ -75,18 +78,29 @@ demo: build
 install: SUDO := $(if $(DESTDIR),,$(SUDO))
 install: build
 	go run -exec '$(SUDO) env' ./cmd/internal/dev/packaging -version $(VERSION) -prefix $(PREFIX) -root '$(DESTDIR)'
-	$(SUDO) install -D policer '$(DESTDIR)$(PREFIX)/bin/policer'
+	$(SUDO) install -D -t '$(DESTDIR)$(PREFIX)/bin' policer policer-cni
 
-package:
+binaries:
+	set -e; for arch in amd64 arm64; do \
+		for program in policer policer-cni; do \
+			GOOS=linux GOARCH=$$arch $(go_build) -o build/$$program-linux-$$arch ./cmd/$$program; \
+		done; \
+	done
+
+package: binaries
 	rm -rf build/root
 	go run ./cmd/internal/dev/packaging -version $(VERSION) -prefix /usr -root build/root
 	set -e; for arch in amd64 arm64; do \
-		GOOS=linux GOARCH=$$arch $(go_build) -o build/policer-linux-$$arch ./cmd/policer; \
 		for format in deb rpm; do \
 			ARCH=$$arch VERSION=$(VERSION) $(NFPM) package \
 				--config cmd/internal/dev/packaging/nfpm.yaml --packager $$format --target build; \
 		done; \
 	done
 
+image: binaries
+	set -e; for arch in amd64 arm64; do \
+		go run ./cmd/internal/dev/packaging -version $(VERSION) -image $$arch; \
+	done
+
 clean:
-	rm -rf policer build
+	rm -rf policer policer-cni build

@@ -7,6 +7,7 @@ require (
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/charmbracelet/x/ansi v0.12.0
 	github.com/cilium/ebpf v0.22.0
+	github.com/containernetworking/cni v1.3.0
 	github.com/dustin/go-humanize v1.1.0
 	github.com/gopacket/gopacket v1.8.0
 	github.com/rogpeppe/go-internal v1.16.0

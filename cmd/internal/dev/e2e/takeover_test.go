@@ -96,7 +96,9 @@ func (in inherited) offer(each int) {
 func (in inherited) wantCounters() {
 	in.t.Helper()
 	got, want := in.status().Counters, in.oracle.Counters()
-	kept := func(c policy.RuleCounters) [4]policy.Counter { return [...]policy.Counter{c.Conform, c.Exceed, c.Violate, c.Dropped} }
+	kept := func(c policy.RuleCounters) [4]policy.Counter {
+		return [...]policy.Counter{c.Conform, c.Exceed, c.Violate, c.Dropped}
+	}
 	all := slices.Concat(got.Rules, got.Groups)
 	for _, w := range slices.Concat(want.Rules[2:2+bucketPorts], want.Groups) {
 		if g := all[slices.IndexFunc(all, func(c policy.RuleCounters) bool { return c.Name == w.Name })]; kept(g) != kept(w) {

@@ -80,7 +80,7 @@ func TestTCPNeverGetsMoreThanItsRate(t *testing.T) {
 		h.ok("set b0 tcp --proto tcp --rate 100mbit")
 		arrived, within, err := h.bed.Transfer(2 * time.Second)
 		must(t, err)
-		got, most := float64(arrived), bytesPerSecond * (defaultBurst + within.Seconds())
+		got, most := float64(arrived), bytesPerSecond*(defaultBurst+within.Seconds())
 		t.Logf("%.0f bytes arrived: %.1f%% of the bound", got, 100*got/most)
 		if got > most || got < most/4 {
 			t.Errorf("%.0f bytes arrived within %v, want %.0f at most, and a quarter of that at least", got, within, most)

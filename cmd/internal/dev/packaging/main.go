@@ -1,6 +1,6 @@
 // Command packaging writes the files that are installed beside the binary: man
-// pages, shell completions, systemd units, the schema, the monitoring files and the
-// manual. Run it from the top of the repository.
+// pages, shell completions, systemd units, the schema, the monitoring files, the
+// manifests and the manual. It also writes the image. Run it from the top of the repository.
 package main
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/cobra/doc"
 
 	"github.com/xdp-policer/policer/cmd/internal/cli"
+	"github.com/xdp-policer/policer/cmd/internal/dev/packaging/image"
 )
 
 func main() {
@@ -26,8 +27,16 @@ func main() {
 	flag.StringVar(&l.root, "root", "", "the folder that stands for /")
 	flag.StringVar(&l.prefix, "prefix", "/usr/local", "where the files will be installed")
 	flag.StringVar(&l.version, "version", "", "the version that the man pages name")
+	arch := flag.String("image", "", "write only the container image, from the binaries in build/ for this `architecture`")
 	flag.Parse()
-	if err := l.write(); err != nil {
+	write := l.write
+	if *arch != "" {
+		write = func() error {
+			i := image.Policer(l.version, *arch, "build/policer-linux-"+*arch, "build/policer-cni-linux-"+*arch)
+			return i.Save("build/policer-image-" + *arch + ".tar")
+		}
+	}
+	if err := write(); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -41,6 +50,7 @@ func (l layout) write() error {
 		l.writeManPages(command),
 		l.writeCompletions(command),
 		l.writeUnits(),
+		l.writeManifests(),
 		l.copy("lib/udev/rules.d", "cmd/internal/dev/packaging/99-policer.rules"),
 		l.copy("share/policer", "docs/policy.schema.json", "cmd/internal/metrics/dashboard.json", "cmd/internal/metrics/alerts.yaml"),
 		l.copy("share/doc/policer", "README.md", "LICENSE"),
@@ -78,6 +88,21 @@ func (l layout) writeUnits() error {
 		}
 		unit = bytes.ReplaceAll(unit, []byte("/usr/bin/policer"), []byte(filepath.Join(l.prefix, "bin/policer")))
 		if err := l.put("lib/systemd/system/"+name, unit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeManifests points the manifests at the image of this version.
+func (l layout) writeManifests() error {
+	for _, name := range []string{"daemonset.yaml", "configmap.yaml", "install-plugin.yaml"} {
+		manifest, err := os.ReadFile("cmd/internal/dev/packaging/kubernetes/" + name)
+		if err != nil {
+			return err
+		}
+		manifest = bytes.ReplaceAll(manifest, []byte("policer:0.0.0"), []byte("policer:"+l.version))
+		if err := l.put("share/policer/kubernetes/"+name, manifest); err != nil {
 			return err
 		}
 	}

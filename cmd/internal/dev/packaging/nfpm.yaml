@@ -7,9 +7,10 @@ priority: optional
 maintainer: The policer authors
 license: MIT
 description: |
-  Ingress rate limiter that runs in XDP
-  policer limits the traffic that a device receives, for each flow, with token
-  buckets, three-colour meters and shared ceilings. It needs no daemon.
+  Rate limiter that runs in XDP and tc
+  policer limits the traffic that a device receives or sends, for each flow, with
+  token buckets, three-colour meters and shared ceilings. It needs no daemon.
+  policer-cni does the same for containers, as a chained CNI plugin.
   It requires Linux 5.18 or later.
 
 contents:
@@ -17,6 +18,19 @@ contents:
     dst: /usr/bin/policer
     expand: true
     file_info: {mode: 0755}
+  - src: build/policer-cni-linux-${ARCH}
+    dst: /usr/bin/policer-cni
+    expand: true
+    file_info: {mode: 0755}
+  # Each distribution's runtimes look for plugins here.
+  - src: /usr/bin/policer-cni
+    dst: /usr/lib/cni/policer-cni
+    type: symlink
+    packager: deb
+  - src: /usr/bin/policer-cni
+    dst: /usr/libexec/cni/policer-cni
+    type: symlink
+    packager: rpm
   - dst: /etc/policer
     type: dir
     file_info: {mode: 0755}
