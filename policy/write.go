@@ -35,7 +35,8 @@ func appendRules(text []byte, heading string, rules []Rule) []byte {
 	if len(rules) == 0 {
 		return append(text, heading+": []\n"...)
 	}
-	text = append(text, heading+":\n"...)
+	const usualLength = 256
+	text = append(slices.Grow(text, usualLength*len(rules)), heading+":\n"...)
 	for i := range rules {
 		text = rules[i].appendYAML(text)
 	}

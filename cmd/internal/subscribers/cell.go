@@ -57,7 +57,7 @@ func quantity(cell, columnUnit string, mark Decimal) (string, error) {
 
 // withoutExponent writes 1.28E+05 out in full, and leaves other text alone.
 func withoutExponent(text string) string {
-	if !scientific.MatchString(text) {
+	if !strings.ContainsAny(text, "eE") || !scientific.MatchString(text) {
 		return text
 	}
 	value, _ := strconv.ParseFloat(strings.Replace(text, ",", ".", 1), 64) // the pattern admits only numbers

@@ -73,12 +73,14 @@ func (s *roster) plainPolicy(o Options) (*policy.Policy, []string, error) {
 	parents := s.resolveParents(o.Base.Groups)
 	var unlimited []int
 	for _, e := range s.entries {
-		isGroup, list, r := parents[e.name], &p.Rules, o.Defaults
+		isGroup, list, start := parents[e.name], &p.Rules, o.Defaults
 		if isGroup {
-			list, r = &p.Groups, policy.Rule{}
+			list, start = &p.Groups, policy.Rule{}
 		}
+		*list = append(*list, start)
+		r := &(*list)[len(*list)-1]
 		e.keepOriginal()
-		if err := s.fill(&r, e); err != nil {
+		if err := s.fill(r, e); err != nil {
 			return nil, nil, err
 		}
 		if !isGroup && !e.hasMatch() {
@@ -88,7 +90,6 @@ func (s *roster) plainPolicy(o Options) (*policy.Policy, []string, error) {
 		if r.Rate == (policy.Rate{}) && r.Conform == (policy.Action{}) {
 			unlimited = append(unlimited, e.row)
 		}
-		*list = append(*list, r)
 	}
 	return p, s.warning(unlimited, "there is no rate, and so no limit of its own"), s.validate(p)
 }
@@ -96,23 +97,28 @@ func (s *roster) plainPolicy(o Options) (*policy.Policy, []string, error) {
 // resolveParents turns each parent into a group's name, and returns those names.
 // A group of the base is also known by its description, which may have spaces.
 func (s *roster) resolveParents(base []policy.Rule) map[string]bool {
-	known := map[string]string{}
+	inBase := map[string]string{}
 	for i := range base {
-		known[base[i].Description] = base[i].Name
+		inBase[base[i].Description] = base[i].Name
 	}
 	for i := range base {
-		known[base[i].Name] = base[i].Name
+		inBase[base[i].Name] = base[i].Name
 	}
-	for _, e := range s.entries {
-		known[e.original] = e.name
-	}
-	parents := map[string]bool{}
+	names, parents := map[string]string{}, map[string]bool{}
 	for _, e := range s.entries {
 		for i := range e.values {
-			if v := &e.values[i]; v.key == "parent" {
-				v.text = cmp.Or(known[v.text], ruleName(v.text))
-				parents[v.text] = true
+			v := &e.values[i]
+			if v.key != "parent" {
+				continue
 			}
+			if names[v.text] == "" {
+				name := ruleName(v.text)
+				if s.byName[name] == nil {
+					name = cmp.Or(inBase[v.text], name)
+				}
+				names[v.text], parents[name] = name, true
+			}
+			v.text = names[v.text]
 		}
 	}
 	return parents

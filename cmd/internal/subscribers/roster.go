@@ -10,8 +10,11 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-// mostEntries is as many rules and groups as a policy can hold.
-const mostEntries = 400_000
+const (
+	// mostEntries is as many rules and groups as a policy can hold.
+	mostEntries = 400_000
+	usualValues = 6
+)
 
 // roster gathers the rows of a table under their names.
 type roster struct {
@@ -48,7 +51,7 @@ func (s *roster) entryFor(r row, column int) (*entry, error) {
 	case e == nil && len(s.entries) == mostEntries:
 		return nil, s.errorAt(r.number, wholeRow, "too many names: the limit is 200,000 rules on one device")
 	case e == nil:
-		e = &entry{name: name, original: original, row: r.number}
+		e = &entry{name: name, original: original, row: r.number, values: make([]value, 0, min(len(r.cells), usualValues))}
 		s.entries, s.byName[name] = append(s.entries, e), e
 	case e.original != original:
 		return nil, s.errorAt(r.number, column, "%.80q and the name in row %d both become %s: rename one", original, e.row, name)

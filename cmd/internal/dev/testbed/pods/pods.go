@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/types"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
@@ -87,7 +88,7 @@ type Pod struct {
 	Veth    string
 	node    *Node
 	conf    *libcni.RuntimeConf
-	result  *types100.Result
+	answer  types.Result
 }
 
 // NewPod makes a pod that has no network yet.
@@ -114,7 +115,7 @@ func (p *Pod) AddFirst(ctx context.Context) error {
 
 // AddLast runs the last plugin's ADD on the result of [Pod.AddFirst].
 func (p *Pod) AddLast(ctx context.Context) error {
-	plugin, err := libcni.InjectConf(p.node.last().Plugins[0], map[string]any{"prevResult": p.result})
+	plugin, err := libcni.InjectConf(p.node.last().Plugins[0], map[string]any{"prevResult": p.answer})
 	if err != nil {
 		return err
 	}
@@ -127,11 +128,13 @@ func (p *Pod) add(ctx context.Context, list *libcni.NetworkConfigList) error {
 		if err != nil {
 			return err
 		}
-		if p.result, err = types100.GetResult(answer); err != nil {
-			return err
+		p.answer = answer
+		result, ok := answer.(*types100.Result)
+		if !ok {
+			return fmt.Errorf("the plugins answer in version %s", answer.Version())
 		}
-		p.Address, _ = netip.AddrFromSlice(p.result.IPs[0].Address.IP.To4())
-		for _, device := range p.result.Interfaces {
+		p.Address, _ = netip.AddrFromSlice(result.IPs[0].Address.IP.To4())
+		for _, device := range result.Interfaces {
 			if strings.HasPrefix(device.Name, "veth") {
 				p.Veth = device.Name
 			}
