@@ -19,10 +19,20 @@ static __always_inline __u32 meter_rule(const struct rule *r, struct packet *p, 
 	return try_until_decided(p, p->rule, request | (answer & COLLIDED));
 }
 
-static __always_inline __u32 meter_group(const struct rule *group, struct packet *p, __u32 index,
-					 __u32 request)
+__noinline __s32 try_high_group(const struct rule *group, struct packet *p, __u32 request)
 {
-	__u32 answer = try_group_quickly(group, p, request);
+	return group && p ? try_group_quickly(group, p, request) : UNDECIDED;
+}
+
+static __always_inline __u32 meter_group(const struct rule *group, struct packet *p, __u32 index,
+					 __u32 request, __u32 level)
+{
+	/* The verifier follows what is inlined once for each level. */
+	enum {
+		INLINED_LEVELS = 3
+	};
+	__u32 answer = likely(level < INLINED_LEVELS) ? try_group_quickly(group, p, request) :
+							(__u32)try_high_group(group, p, request);
 
 	if (likely(!is_undecided(answer)))
 		return answer;
@@ -38,7 +48,7 @@ static __always_inline bool climb(struct packet *p, __u32 index, __u32 request)
 
 		if (unlikely(!group))
 			break;
-		__u32 answer = meter_group(group, p, index, request);
+		__u32 answer = meter_group(group, p, index, request, level);
 
 		if (color_of(answer) == RED) {
 			p->refuser = index;

@@ -25,24 +25,28 @@ static __always_inline void prefetch(const void *address)
 	(void)*(const volatile __u8 *)address;
 }
 
-static __always_inline void *heap_at(__u64 address)
+static __always_inline void *in_page(__u8 *page, __u64 units)
 {
-	__u8 *page = address_of(PLACEHOLDER_FIRST_PAGE);
-
-	/* Keeps the checked register the one that is used. */
-	barrier_var(address);
-	if (address >= setting(first_page_units)) {
-		__u32 number = address / PAGE_UNITS;
-		void *map = bpf_map_lookup_elem(&policer_heap, &number);
-
-		if (unlikely(!map))
-			return NULL;
-		page = bpf_map_lookup_elem(map, zero());
-		if (unlikely(!page))
-			return NULL;
-		address %= PAGE_UNITS;
-	}
-	page += address * UNIT_BYTES;
+	page += units * UNIT_BYTES;
 	__builtin_assume(page != NULL);
 	return page;
+}
+
+/* For a flow table, whose pages are all in the list. */
+static __always_inline void *listed_at(__u32 address)
+{
+	__u32 number = address / PAGE_UNITS;
+	void *map = bpf_map_lookup_elem(&policer_heap, &number);
+	__u8 *page = likely(map) ? bpf_map_lookup_elem(map, zero()) : NULL;
+
+	return likely(page) ? in_page(page, address % PAGE_UNITS) : NULL;
+}
+
+static __always_inline void *heap_at(__u64 address)
+{
+	/* Keeps the checked register the one that is used. */
+	barrier_var(address);
+	if (likely(address < setting(first_page_units)))
+		return in_page(address_of(PLACEHOLDER_FIRST_PAGE), address);
+	return listed_at(address);
 }

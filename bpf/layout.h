@@ -22,7 +22,7 @@ enum constant {
 	MAX_KEY_WORDS = 5,
 	MAX_GROUP_LEVELS = 8,
 	/* A longer classifier walk goes on in bpf_loop, whose steps cost the verifier nothing. */
-	MAX_INLINE_STEPS = 24,
+	MAX_INLINE_STEPS = 16,
 	KIND_COUNT = 4096,
 	/* One CPU's room for the packet in hand. */
 	SCRATCH_BYTES = 512,

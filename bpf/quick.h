@@ -13,7 +13,7 @@ enum {
 
 static __always_inline void prefetch_set(__u32 address, struct shape s)
 {
-	const __u8 *set = heap_at(address);
+	const __u8 *set = listed_at(address);
 
 #pragma unroll
 	for (__u32 at = 0; at < set_units(s) * UNIT_BYTES; at += CACHE_LINE_BYTES)
@@ -78,9 +78,9 @@ static __always_inline __u32 try_at_home(const struct rule *r, const struct pack
 {
 	bool is_plain = route < ROUTE_SHARED_METER;
 	struct place at = {};
+	__u32 home = s.key_words ? home_of(r, s, hash_of(k, s)) : r->sets;
 
-	if (unlikely(
-		    !begin_reading(&at.home, s.key_words ? home_of(r, s, hash_of(k, s)) : r->sets)))
+	if (unlikely(!begin_reading(&at.home, home, s.key_words)))
 		return UNDECIDED;
 	struct set *set = at.home.set;
 

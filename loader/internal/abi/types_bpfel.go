@@ -59,7 +59,7 @@ const (
 	CConstantWAYS                  CConstant = 4
 	CConstantMAX_KEY_WORDS         CConstant = 5
 	CConstantMAX_GROUP_LEVELS      CConstant = 8
-	CConstantMAX_INLINE_STEPS      CConstant = 24
+	CConstantMAX_INLINE_STEPS      CConstant = 16
 	CConstantKIND_COUNT            CConstant = 4096
 	CConstantSCRATCH_BYTES         CConstant = 512
 	CConstantIOU_ROWS              CConstant = 64

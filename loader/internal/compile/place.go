@@ -23,6 +23,9 @@ var parts = [...]part{
 	{address: func(c *abi.CRule) *uint32 { return &c.Sets }, units: func(c *abi.CRule, _ uint32) uint32 { return c.BucketUnits() }, ofBuckets: true},
 }
 
+// isFlowTable tells the part that the program seeks only through the list of pages.
+func (p part) isFlowTable(c *abi.CRule) bool { return c.KeyWords > 0 && p.address(c) == &c.Sets }
+
 // perCPU rounds up to pairs of cache lines, which a CPU fetches together.
 func perCPU[T any](_ *abi.CRule, cpus uint32) uint32 {
 	return (cpus*abi.UnitsOf[T]() + lineUnits - 1) / lineUnits * lineUnits
@@ -42,7 +45,7 @@ func (p *Plan) units() (small, large uint64) {
 		for _, part := range parts {
 			switch units := part.units(&p.Rules[i], p.cpus); {
 			case *part.address(&p.Rules[i]) == 0:
-			case units > max(abi.PageUnits/2, counters):
+			case units > max(abi.PageUnits/2, counters) || part.isFlowTable(&p.Rules[i]):
 				large += uint64(units)
 			default:
 				small += uint64(units)
@@ -77,7 +80,7 @@ func (p *Plan) Place() {
 	p.Heap.FirstUnits = first
 	counters, ious := p.deviceUnits()
 	device := heap.Region{Units: counters}
-	// Closing the first page's end keeps a large flow table from starting in it.
+	// Closing the first page's end keeps a region from running on into the next.
 	taken := []heap.Region{device, {Start: first - lineUnits, Units: abi.PageUnits - first + lineUnits}}
 	named := make(map[string]int, len(p.oldEntries))
 	for i, rule := range p.oldEntries {
@@ -95,15 +98,15 @@ func (p *Plan) Place() {
 		taken = append(taken, heap.Region{Start: p.IOUs, Units: ious})
 	}
 	free := heap.NewAllocator(taken)
-	settle := func(address *uint32, units uint32) {
+	settle := func(address *uint32, units uint32, inFirstPage bool) {
 		if *address == unplaced {
-			*address = free.Take(units).Start
+			*address = free.Take(units, inFirstPage).Start
 			p.Heap.Fresh = append(p.Heap.Fresh, heap.Region{Start: *address, Units: units})
 		} else if *address != 0 {
 			p.Heap.Kept = append(p.Heap.Kept, heap.Region{Start: *address, Units: units})
 		}
 	}
-	settle(&p.IOUs, ious)
+	settle(&p.IOUs, ious, true)
 	for n := range p.Rules {
 		// Groups see the most packets, so they get the first page before the rules do.
 		i := (n + len(p.Record.Policy.Rules)) % len(p.Rules)
@@ -111,7 +114,8 @@ func (p *Plan) Place() {
 			p.inherit(i, j)
 		}
 		for _, part := range parts {
-			settle(part.address(&p.Rules[i]), part.units(&p.Rules[i], p.cpus))
+			c := &p.Rules[i]
+			settle(part.address(c), part.units(c, p.cpus), !part.isFlowTable(c))
 		}
 	}
 }

@@ -60,27 +60,31 @@ func NewPage(units uint32) (*ebpf.Map, error) {
 }
 
 // Fill gives a new list its pages.
-func (p *Plan) Fill(list, old *ebpf.Map) error {
+func (p *Plan) Fill(pages Pages, old *ebpf.Map) error {
 	// Each insertion waits for an RCU grace period, and those that wait together share one.
 	const together = 256
 	var inserts errgroup.Group
 	inserts.SetLimit(together)
 	for number, kept := range p.pages() {
-		if number == 0 {
+		if number == 0 && p.FirstUnits < abi.PageUnits {
 			continue
 		}
 		inserts.Go(func() (err error) {
 			var page *ebpf.Map
-			if kept {
+			switch {
+			case number == 0:
+				// Layout 1 may have left flow tables in it, which are reached through the list.
+				page, err = pages.First.Clone()
+			case kept:
 				err = old.Lookup(number, &page)
-			} else {
+			default:
 				page, err = NewPage(abi.PageUnits)
 			}
 			if err != nil {
 				return err
 			}
 			defer page.Close()
-			return list.Put(number, page)
+			return pages.List.Put(number, page)
 		})
 	}
 	return inserts.Wait()
