@@ -43,6 +43,7 @@ func main() {
 	})
 	flag.IntVar(&o.rounds, "rounds", 5, "how often to take each figure")
 	flag.StringVar(&o.binary, "binary", cmp.Or(os.Getenv("POLICER_BINARY"), "./policer"), "the `program` whose commands are timed")
+	flag.StringVar(&otherBinary, "beside", "", "also time the XDP program that this other build of the `program` attaches")
 	flag.StringVar(&o.json, "json", "build/bench.json", "write the results to this `file`")
 	flag.StringVar(&o.from, "from", "", "measure nothing, and take the results from this JSON `file`")
 	flag.StringVar(&o.svg, "svg", "", "write the chart to this `file`")

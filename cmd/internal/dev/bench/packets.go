@@ -10,11 +10,13 @@ import (
 type yardstick string
 
 const (
-	doNothing yardstick = "nothing"
-	clockOnly yardstick = "clock-only"
-	lruHash   yardstick = "LRU hash"
-	lpmTrie   yardstick = "LPM lookup"
-	singleOne yardstick = "one rule"
+	doNothing  yardstick = "nothing"
+	clockOnly  yardstick = "clock-only"
+	lruHash    yardstick = "LRU hash"
+	lpmTrie    yardstick = "LPM lookup"
+	singleOne  yardstick = "one rule"
+	oneCPU     yardstick = "one CPU"
+	otherBuild yardstick = "other build"
 )
 
 // workload is a policy and traffic to time through BPF_PROG_TEST_RUN.
@@ -49,11 +51,11 @@ func packetExperiments(rounds int) []experiment {
 	plain := func(name, settings string, t traffic, f fate, atMost float64) workload {
 		return workload{name: name, policy: oneRule(settings), traffic: t, fate: f, against: clockOnly, atMost: atMost}
 	}
-	meter := func(name, settings string) workload {
-		return plain(name, "per: src, rate: 100gbit"+settings, traffic{}, conforms, 0)
+	meter := func(name, settings string, atMost float64) workload {
+		return plain(name, "per: src, rate: 100gbit"+settings, traffic{}, conforms, atMost)
 	}
 	// Buckets refill while the other programs run, so each round has to make the flows live again.
-	live := flood("1,000,000 live flows at 1pps", traffic{sources: 1_000_000}, 1, staysIn, 1)
+	live := flood("1,000,000 live flows at 1pps", traffic{sources: 1_000_000}, 1, staysIn, 0.8)
 	live.sweeps = 2
 	hosts := hostRules(100_000, ample)
 
@@ -64,10 +66,11 @@ func packetExperiments(rounds int) []experiment {
 		}
 	}
 	add("One flow",
-		workload{name: "one IPv4 source, conforming", policy: oneRule(perSource), fate: conforms, against: clockOnly, atMost: 1.4, lruRate: 200e6},
-		workload{name: "one IPv4 source, refused", policy: oneRule("per: src, rate: 1000pps"), fate: refused, against: clockOnly, atMost: 1.4, lruRate: 1000},
+		workload{name: "one IPv4 source, conforming", policy: oneRule(perSource), fate: conforms, against: clockOnly, atMost: 1.3, lruRate: 200e6},
+		workload{name: "one IPv4 source, refused", policy: oneRule("per: src, rate: 1000pps"), fate: refused, against: clockOnly, atMost: 1.3, lruRate: 1000},
 		plain("one IPv6 source, conforming", perSource, traffic{ipv6: true}, conforms, 0),
 		plain("one IPv4 5-tuple, conforming", perFlow, traffic{}, conforms, 0),
+		plain("one IPv4 pair of addresses, conforming", "per: [src, dst], "+ample, traffic{}, conforms, 0),
 		plain("one IPv6 5-tuple, conforming", perFlow, traffic{ipv6: true}, conforms, 1.6),
 		plain("one IPv6 5-tuple, refused", "per: flow, rate: 1000pps", traffic{ipv6: true}, refused, 1.6),
 		plain("one source on two CPUs, refused", "per: src, rate: 1000pps", traffic{cpus: 2}, refused, 1.5),
@@ -86,20 +89,21 @@ func packetExperiments(rounds int) []experiment {
 	add("Many rules",
 		workload{name: "1,000 mixed rules, the last matching", policy: mixedRules(1000, perSource), fate: conforms, against: singleOne, single: oneRule(perSource), atMost: 1.3},
 		workload{name: "100,000 host rules, the last matching", policy: hosts, fate: conforms, against: singleOne, single: hostRules(1, ample), atMost: 1.3},
-		workload{name: "100,000 host rules, all matching", policy: hosts, traffic: traffic{sources: 100_000}, fate: matches, against: lpmTrie, atMost: 2},
+		workload{name: "100,000 host rules, all matching", policy: hosts, traffic: traffic{sources: 100_000}, fate: matches, against: lpmTrie, atMost: 0.6},
 	)
 	add("Meters",
 		plain("one bucket for the rule", ample, traffic{}, conforms, 0),
 		plain("token bucket at an awkward rate", "per: src, rate: 123456789012bit", traffic{}, conforms, 0),
-		meter("leaky bucket", ", algorithm: leaky-bucket"),
-		meter("RFC 2697", ", excess-burst: 1mb"),
-		meter("RFC 2698", ", peak-rate: 200gbit"),
-		meter("RFC 4115", ", excess-rate: 100gbit"),
-		meter("fixed window", ", algorithm: fixed-window, window: 10ms"),
-		meter("sliding window", ", algorithm: sliding-window, window: 10ms"),
-		meter("token bucket and a DSCP mark", ", conform: dscp af11"),
-		workload{name: "a rule under three groups", policy: threeGroups + oneRule(perSource+", parent: subnet"), fate: conforms, against: clockOnly},
+		meter("leaky bucket", ", algorithm: leaky-bucket", 0),
+		meter("RFC 2697", ", excess-burst: 1mb", 1.6),
+		meter("RFC 2698", ", peak-rate: 200gbit", 1.6),
+		meter("RFC 4115", ", excess-rate: 100gbit", 1.6),
+		meter("fixed window", ", algorithm: fixed-window, window: 10ms", 1.6),
+		meter("sliding window", ", algorithm: sliding-window, window: 10ms", 1.6),
+		meter("token bucket and a DSCP mark", ", conform: dscp af11", 0),
+		workload{name: "a rule under three groups", policy: threeGroups + oneRule(perSource+", parent: subnet"), fate: conforms, against: clockOnly, atMost: 2.5},
 	)
+	add("Shared buckets", sharedWorkloads()...)
 	return all
 }
 
@@ -107,6 +111,15 @@ func packetExperiments(rounds int) []experiment {
 type contender struct {
 	name    yardstick
 	program *ebpf.Program
+}
+
+// trafficFor is the same for all contenders, but for the one that has a single CPU.
+func (w *workload) trafficFor(c contender) traffic {
+	t := w.traffic
+	if c.name == oneCPU {
+		t.cpus = 1
+	}
+	return t
 }
 
 func (w *workload) time(rounds int) ([]result, error) {
@@ -139,6 +152,22 @@ func (w *workload) time(rounds int) ([]result, error) {
 		defer single.close()
 		field = append(field, contender{singleOne, single.program})
 	}
+	if w.against == oneCPU {
+		single, err := newPoliced(w.policy)
+		if err != nil {
+			return nil, err
+		}
+		defer single.close()
+		field = append(field, contender{oneCPU, single.program})
+	}
+	if otherBinary != "" {
+		other, err := newPolicedBy(otherBinary, w.policy)
+		if err != nil {
+			return nil, err
+		}
+		defer other.close()
+		field = append(field, contender{otherBuild, other.program})
+	}
 	times, err := w.race(h, append(field, contender{thePolicer, subject.program}), rounds, subject)
 	if err != nil {
 		return nil, err
@@ -158,7 +187,7 @@ func (w *workload) race(h *harness, field []contender, rounds int, subject *poli
 			if err != nil {
 				return nil, err
 			}
-			took, err := h.time(c.program, w.traffic, timedPackets)
+			took, err := h.time(c.program, w.trafficFor(c), timedPackets)
 			if err != nil {
 				return nil, err
 			}
@@ -192,6 +221,6 @@ func (w *workload) warmUp(h *harness, c contender, isFirst bool) (uint64, error)
 			return 0, err
 		}
 	}
-	_, err := h.time(c.program, w.traffic, leadIn)
+	_, err := h.time(c.program, w.trafficFor(c), leadIn)
 	return uint64(sweeps)*uint64(some.sources) + leadIn*w.traffic.streams(), err
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os/exec"
 	"strings"
 
 	"github.com/cilium/ebpf"
@@ -17,12 +18,32 @@ type policed struct {
 	program *ebpf.Program
 }
 
-func newPoliced(text string) (_ *policed, err error) {
+func newPoliced(text string) (*policed, error) {
+	return policedBy(func(bed *testbed.Bed) error { return applyText(bed, text) })
+}
+
+// otherBinary, unless empty, is another build whose program is timed beside this one's.
+var otherBinary string
+
+func newPolicedBy(binary, text string) (*policed, error) {
+	return policedBy(func(bed *testbed.Bed) error {
+		return bed.Inside.Do(func() error {
+			apply := exec.Command(binary, "apply", testbed.Device, "-")
+			apply.Stdin = strings.NewReader(text)
+			if said, err := apply.CombinedOutput(); err != nil {
+				return fmt.Errorf("%s: %w: %s", binary, err, said)
+			}
+			return nil
+		})
+	})
+}
+
+func policedBy(attach func(*testbed.Bed) error) (_ *policed, err error) {
 	p := &policed{}
 	if p.bed, err = testbed.New(); err != nil {
 		return nil, err
 	}
-	if err = applyText(p.bed, text); err == nil {
+	if err = attach(p.bed); err == nil {
 		p.program, err = programOn(p.bed)
 	}
 	if err != nil {
