@@ -65,6 +65,8 @@ __noinline __s32 convert_bucket(struct bucket *b, const struct limit *before,
 static __always_inline void convert_slot(const struct rule *r, struct bucket *slot, __u64 buckets,
 					 __u64 now)
 {
+	/* Else the compiler keeps the address of each limit on the stack. */
+	barrier_var(r);
 #pragma unroll
 	for (__u64 i = 0; i < BUCKET_COUNT; i++)
 		if (i < buckets)

@@ -77,7 +77,7 @@ static __always_inline __u32 refused_by_group(const struct packet *p, __u32 own)
 
 static __always_inline bool has_parent(const struct rule *r)
 {
-	return uses(USES_GROUPS) && r->flags & RULE_HAS_PARENT;
+	return relies_on(USES_GROUPS) && r->flags & RULE_HAS_PARENT;
 }
 
 static __always_inline __u32 meter(const struct rule *r, struct packet *p)

@@ -44,9 +44,7 @@ static __always_inline void *listed_at(__u32 address)
 
 static __always_inline void *heap_at(__u64 address)
 {
-	/* Keeps the checked register the one that is used. */
-	barrier_var(address);
-	if (likely(address < setting(first_page_units)))
-		return in_page(address_of(PLACEHOLDER_FIRST_PAGE), address);
-	return listed_at(address);
+	if (exceeds(address, last_direct_unit))
+		return listed_at(address);
+	return in_page(address_of(PLACEHOLDER_FIRST_PAGE), address);
 }

@@ -39,7 +39,7 @@ enum constant {
 	RESULT_MALFORMED = 0x7ffffffe,
 };
 
-/* What a policy uses. The verifier removes the code for the rest. */
+/* What a policy uses. The loader removes the code for the rest. */
 enum feature {
 	USES_SUPPLIED_CLOCK = 1 << 0,
 	USES_FENCES = 1 << 1,
@@ -58,6 +58,8 @@ enum feature {
 	USES_COLOR_AWARENESS = 1 << 14,
 	USES_MANY_RULES = 1 << 15,
 	USES_LEASES = 1 << 16,
+	/* From Linux 6.2, a program may read the kernel's own record of a frame. */
+	USES_FRAME_FLAGS = 1U << 31,
 };
 
 /* The features, and a bit for each meter and route that is used. */
@@ -74,11 +76,11 @@ struct config {
 	__u64 hash_seed[MAX_KEY_WORDS][2];
 	__u64 table_bytes;
 	__u64 walk_steps;
-	/* Where the kernel's xdp_buff has its flags, or 0 if a program may not read them. */
+	/* Where the kernel's xdp_buff has its flags, with USES_FRAME_FLAGS. */
 	__u64 frame_flags_offset;
 	__u64 last_cpu;
-	/* The size of the heap's first page, which may be less than that of the others. */
-	__u64 first_page_units;
+	/* The end of the heap's first page, which may be smaller than the others. */
+	__u64 last_direct_unit;
 	/* The heap address of the IOU rows. */
 	__u64 ious;
 	/* A lease is at most a burst shifted right by this. */
@@ -89,11 +91,16 @@ struct config {
 enum placeholder {
 	/* The low half is an offset in the config. */
 	PLACEHOLDER_SETTING = 0x5e771260,
-	/* The low half is the bits to test for, in one word of the usage. */
-	PLACEHOLDER_FEATURES,
-	PLACEHOLDER_METERS,
+	/* The same, for the operand of the jump that follows. */
+	PLACEHOLDER_BOUND,
+	/* The jump that follows depends on the low half's bits, in one word of the usage. */
+	PLACEHOLDER_IF_FEATURES,
+	PLACEHOLDER_UNLESS_FEATURES,
+	PLACEHOLDER_UNLESS_METERS,
 	PLACEHOLDER_RULE_ROUTES,
 	PLACEHOLDER_GROUP_ROUTES,
+	/* Packets seldom come this way. */
+	PLACEHOLDER_UNLIKELY,
 	/* The address of the classifier's nodes, which the key words follow. */
 	PLACEHOLDER_TABLE,
 	/* The address of the first tree's entry for each kind of packet. */

@@ -76,8 +76,10 @@ __noinline __s32 run_dry(const struct rule *r, const struct packet *p)
 
 	if (wait > LONGEST_DRY_NS)
 		wait = LONGEST_DRY_NS;
-	if (!is_running(lease, r, now))
-		*lease = (struct lease){ .edit = r->edit };
+	if (!is_running(lease, r, now)) {
+		lease->tokens = lease->expires = 0;
+		lease->edit = r->edit;
+	}
 	lease->dry_until = now + (wait * dice >> 32);
 	if (lease->expires < lease->dry_until)
 		lease->expires = lease->dry_until;

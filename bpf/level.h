@@ -149,8 +149,10 @@ __noinline __s32 try_place(const struct rule *r, struct packet *p)
 
 	if (meets_held_set(v))
 		return settle_held(r, p, &at, answer);
-	bool leases = has_leases(r) && !v->owed &&
-		      (request & COLLIDED || gives_leases(at.home.set, m->now));
+	/* It is only a hint, and needs no lock. */
+	if (has_leases(r) && request & COLLIDED && largest_lease(r) >= m->cost)
+		at.home.set->spill_until = m->now + LEASING_NS;
+	bool leases = has_leases(r) && !v->owed && gives_leases(at.home.set, m->now);
 
 	if (answer == RED) {
 		answer = refuse(&at, s, request);
@@ -165,8 +167,6 @@ __noinline __s32 try_place(const struct rule *r, struct packet *p)
 
 	if (!lock_and_charge(r, &at, s, &k, m, false))
 		return UNDECIDED | COLLIDED;
-	if (leased && v->request & COLLIDED)
-		at.home.set->spill_until = m->now + LEASING_NS;
 	if (unlikely(v->owed || at.home.set->edit & SET_OWES))
 		repaid(p, v->owed ? m->cost : 0);
 	unlock_place(&at, s);

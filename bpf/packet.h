@@ -100,8 +100,7 @@ static __always_inline struct packet *own_scratch(void)
 {
 	__u64 cpu = bpf_get_smp_processor_id();
 
-	barrier_var(cpu);
-	if (unlikely(cpu > setting(last_cpu)))
+	if (exceeds(cpu, last_cpu))
 		return NULL;
 	struct packet *p =
 		(void *)(filled_in(PLACEHOLDER_SCRATCH, SCRATCH_BYTES) + cpu * SCRATCH_BYTES);

@@ -38,7 +38,8 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 		return without_rule(p, RESULT_UNMATCHED);
 	__u32 answer = GREEN;
 
-	if (likely(!takes(PLACEHOLDER_RULE_ROUTES, r, ROUTE_UNMETERED) || has_parent(r))) {
+	if (likely(!uses_route(PLACEHOLDER_RULE_ROUTES, ROUTE_UNMETERED) ||
+		   r->route != ROUTE_UNMETERED || has_parent(r))) {
 		prepare_to_meter(r, p);
 		answer = meter(r, p);
 	}

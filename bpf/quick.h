@@ -122,7 +122,7 @@ static __always_inline __u32 try_lease(const struct rule *r, const struct packet
 	return try_at_home(r, p, (struct shape){ 1, 0 }, NULL, request, ROUTE_LEASED);
 }
 
-#define takes(placeholder, r, way) (filled_in(placeholder, 1 << (way)) && (r)->route == (way))
+#define takes(kind, r, way) (uses_route(kind, way) && likely((r)->route == (way)))
 
 static __always_inline __u32 try_rule_quickly(const struct rule *r, struct packet *p, __u32 request)
 {

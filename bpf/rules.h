@@ -30,12 +30,7 @@ static __always_inline const struct rule *rule_at(__u32 index)
 /* The loader pads the table, so that any object may start at an offset that passes. */
 static __always_inline bool in_table(__u64 *offset)
 {
-	/* Keeps the checked register the one that is used. */
-	barrier_var(*offset);
-	if (unlikely(*offset > setting(table_bytes)))
-		return false;
-	barrier_var(*offset);
-	return true;
+	return !exceeds(*offset, table_bytes);
 }
 
 static __always_inline const void *table_at(__u64 offset)

@@ -77,6 +77,6 @@ static __always_inline __u64 cost_in_bytes(const struct rule *r, const struct pa
 
 static __always_inline __u64 cost_of(const struct rule *r, const struct packet *p)
 {
-	return uses(USES_BYTE_RATES) && r->flags & RULE_COUNTS_BYTES ? p->cost_in_bytes :
-								       segments_of(p);
+	return relies_on(USES_BYTE_RATES) && r->flags & RULE_COUNTS_BYTES ? p->cost_in_bytes :
+									    segments_of(p);
 }

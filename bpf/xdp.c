@@ -15,12 +15,12 @@ static __always_inline __u32 frame_length(frame_t *frame)
 	enum {
 		XDP_FLAGS_HAS_FRAGS = 1
 	};
-	__u64 flags_offset = setting(frame_flags_offset);
 
-	if (likely(flags_offset)) {
+	if (relies_on(USES_FRAME_FLAGS)) {
 		const __u8 *buffer = bpf_cast_to_kern_ctx(frame);
 
-		if (likely(!(*(const __u32 *)(buffer + flags_offset) & XDP_FLAGS_HAS_FRAGS)))
+		if (likely(!(*(const __u32 *)(buffer + setting(frame_flags_offset)) &
+			     XDP_FLAGS_HAS_FRAGS)))
 			return (__u64)frame->data_end - frame->data;
 	}
 	return bpf_xdp_get_buff_len(frame);

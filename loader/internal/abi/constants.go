@@ -5,10 +5,11 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
+
+	"github.com/xdp-policer/policer/loader/internal/prune"
 )
 
-// Constants is what a compiled program leaves open. Once it is written into the
-// instructions, the verifier removes the code that the policy does not use.
+// Constants is what a compiled program leaves open.
 type Constants struct {
 	Config                    CConfig
 	Usage                     CUsage
@@ -16,28 +17,38 @@ type Constants struct {
 	KindsOffset               uint32
 }
 
-// FillIn replaces the placeholders of bpf/constants.h.
-func (c *Constants) FillIn(program asm.Instructions) {
+// FillIn returns a program without the placeholders of bpf/constants.h. It uses up the one given.
+func (c *Constants) FillIn(program asm.Instructions) (asm.Instructions, error) {
+	pruned := prune.New(program)
 	for i := range program {
 		ins := &program[i]
-		if ins.IsKfuncCall() && c.Config.FrameFlagsOffset == 0 {
-			// Never reached, but a call of what the kernel lacks would not load.
-			*ins = asm.Mov.Imm(asm.R0, 0).WithSource(ins.Source())
-		}
 		if !ins.IsConstantLoad(asm.DWord) {
 			continue
 		}
-		switch low := uint32(ins.Constant); CPlaceholder(ins.Constant >> 32) {
+		low := uint32(ins.Constant)
+		decide := func(jumps bool) {
+			if pruned.Remove(i); !jumps {
+				pruned.Remove(i + 1)
+			}
+		}
+		switch CPlaceholder(ins.Constant >> 32) {
 		case CPlaceholderPLACEHOLDER_SETTING:
-			ins.Constant = int64(binary.NativeEndian.Uint64(BytesOf(&c.Config)[low:]))
-		case CPlaceholderPLACEHOLDER_FEATURES:
-			ins.Constant = int64(c.Usage.Features & low)
-		case CPlaceholderPLACEHOLDER_METERS:
-			ins.Constant = int64(c.Usage.Meters & low)
+			ins.Constant = c.setting(low)
+		case CPlaceholderPLACEHOLDER_BOUND:
+			pruned.Remove(i)
+			program[i+1].Constant = c.setting(low)
+		case CPlaceholderPLACEHOLDER_IF_FEATURES:
+			decide(c.Usage.Features&low != 0)
+		case CPlaceholderPLACEHOLDER_UNLESS_FEATURES:
+			decide(c.Usage.Features&low == 0)
+		case CPlaceholderPLACEHOLDER_UNLESS_METERS:
+			decide(c.Usage.Meters&low == 0)
 		case CPlaceholderPLACEHOLDER_RULE_ROUTES:
-			ins.Constant = int64(c.Usage.RuleRoutes & low)
+			decide(c.Usage.RuleRoutes&low == 0)
 		case CPlaceholderPLACEHOLDER_GROUP_ROUTES:
-			ins.Constant = int64(c.Usage.GroupRoutes & low)
+			decide(c.Usage.GroupRoutes&low == 0)
+		case CPlaceholderPLACEHOLDER_UNLIKELY:
+			pruned.MarkUnlikely(i)
 		case CPlaceholderPLACEHOLDER_TABLE:
 			pointTo(ins, c.Table, 0)
 		case CPlaceholderPLACEHOLDER_KINDS:
@@ -48,6 +59,11 @@ func (c *Constants) FillIn(program asm.Instructions) {
 			pointTo(ins, c.Scratch, low)
 		}
 	}
+	return pruned.Build()
+}
+
+func (c *Constants) setting(offset uint32) int64 {
+	return int64(binary.NativeEndian.Uint64(BytesOf(&c.Config)[offset:]))
 }
 
 func pointTo(ins *asm.Instruction, m *ebpf.Map, offset uint32) {

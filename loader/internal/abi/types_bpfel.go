@@ -43,7 +43,7 @@ type CConfig struct {
 	WalkSteps        uint64
 	FrameFlagsOffset uint64
 	LastCpu          uint64
-	FirstPageUnits   uint64
+	LastDirectUnit   uint64
 	Ious             uint64
 	LeaseShift       uint64
 }
@@ -136,6 +136,7 @@ const (
 	CFeatureUSES_COLOR_AWARENESS CFeature = 16384
 	CFeatureUSES_MANY_RULES      CFeature = 32768
 	CFeatureUSES_LEASES          CFeature = 65536
+	CFeatureUSES_FRAME_FLAGS     CFeature = 2147483648
 )
 
 type CField uint32
@@ -204,15 +205,18 @@ const (
 type CPlaceholder uint32
 
 const (
-	CPlaceholderPLACEHOLDER_SETTING      CPlaceholder = 1584861792
-	CPlaceholderPLACEHOLDER_FEATURES     CPlaceholder = 1584861793
-	CPlaceholderPLACEHOLDER_METERS       CPlaceholder = 1584861794
-	CPlaceholderPLACEHOLDER_RULE_ROUTES  CPlaceholder = 1584861795
-	CPlaceholderPLACEHOLDER_GROUP_ROUTES CPlaceholder = 1584861796
-	CPlaceholderPLACEHOLDER_TABLE        CPlaceholder = 1584861797
-	CPlaceholderPLACEHOLDER_KINDS        CPlaceholder = 1584861798
-	CPlaceholderPLACEHOLDER_FIRST_PAGE   CPlaceholder = 1584861799
-	CPlaceholderPLACEHOLDER_SCRATCH      CPlaceholder = 1584861800
+	CPlaceholderPLACEHOLDER_SETTING         CPlaceholder = 1584861792
+	CPlaceholderPLACEHOLDER_BOUND           CPlaceholder = 1584861793
+	CPlaceholderPLACEHOLDER_IF_FEATURES     CPlaceholder = 1584861794
+	CPlaceholderPLACEHOLDER_UNLESS_FEATURES CPlaceholder = 1584861795
+	CPlaceholderPLACEHOLDER_UNLESS_METERS   CPlaceholder = 1584861796
+	CPlaceholderPLACEHOLDER_RULE_ROUTES     CPlaceholder = 1584861797
+	CPlaceholderPLACEHOLDER_GROUP_ROUTES    CPlaceholder = 1584861798
+	CPlaceholderPLACEHOLDER_UNLIKELY        CPlaceholder = 1584861799
+	CPlaceholderPLACEHOLDER_TABLE           CPlaceholder = 1584861800
+	CPlaceholderPLACEHOLDER_KINDS           CPlaceholder = 1584861801
+	CPlaceholderPLACEHOLDER_FIRST_PAGE      CPlaceholder = 1584861802
+	CPlaceholderPLACEHOLDER_SCRATCH         CPlaceholder = 1584861803
 )
 
 type CProbe struct {

@@ -29,7 +29,7 @@ func (p *Plan) Table() ([]byte, *abi.Constants, error) {
 	const leaseShift = 9
 	c := &abi.Constants{Usage: p.Usage, KindsOffset: uint32(len(data)), Config: abi.CConfig{
 		WalkSteps: uint64(classifier.Depth + classifier.Trees), TableBytes: uint64(len(data)),
-		LastCpu: uint64(p.cpus - 1), FirstPageUnits: uint64(p.Heap.FirstUnits), Ious: uint64(p.IOUs),
+		LastCpu: uint64(p.cpus - 1), LastDirectUnit: uint64(p.Heap.FirstUnits - 1), Ious: uint64(p.IOUs),
 		LeaseShift: uint64(leaseShift + bits.Len32(p.cpus-1)),
 	}}
 	c.Usage.Features |= uint32(when(classifier.Trees > 1, abi.CFeatureUSES_MANY_TREES) |

@@ -66,8 +66,9 @@ func (in *Instance) loadProgram(p *compile.Plan, rulesSize int, s Setting) error
 		return err
 	}
 	c.Config.HashSeed, c.FirstPage = in.Stamp.HashSeed, in.Maps[abi.FirstPageMap]
-	if s.Object == abi.XDP {
+	if s.Object == abi.XDP && frameFlagsOffset() != 0 {
 		c.Config.FrameFlagsOffset = frameFlagsOffset()
+		c.Usage.Features |= uint32(abi.CFeatureUSES_FRAME_FLAGS)
 	}
 	if c.Table, err = newFrozen("policer_table", table); err != nil {
 		return err
@@ -90,7 +91,10 @@ func (in *Instance) loadProgram(p *compile.Plan, rulesSize int, s Setting) error
 	spec = spec.Copy()
 	spec.Maps[abi.RulesMap].InnerMap = rulesSpec(rulesSize)
 	spec.Maps[abi.HeapMap].MaxEntries = p.Heap.PageCount()
-	c.FillIn(spec.Programs[abi.Program].Instructions)
+	program := spec.Programs[abi.Program]
+	if program.Instructions, err = c.FillIn(program.Instructions); err != nil {
+		return err
+	}
 	return in.verify(spec)
 }
 
@@ -133,7 +137,13 @@ func (in *Instance) bindStamp() error {
 	if info.Name != abi.StampMap {
 		return errors.New("the kernel refused a BPF map with a name, perhaps for want of memory: try again in a new process")
 	}
-	return in.Program.BindMap(m)
+	// Later commands find a program's maps through it, also those that no instruction names.
+	for _, m := range in.Maps {
+		if err := in.Program.BindMap(m); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // newFrozen makes a map of one value that nothing can change.

@@ -30,7 +30,7 @@ func loadEverything(t *testing.T, object *abi.Object, without abi.CFeature) (*In
 		t.Fatal(err)
 	}
 	const all = ^uint32(0)
-	p.Usage = abi.CUsage{Features: all &^ uint32(without), Meters: all, RuleRoutes: all, GroupRoutes: all}
+	p.Usage = abi.CUsage{Features: all &^ uint32(without|abi.CFeatureUSES_FRAME_FLAGS), Meters: all, RuleRoutes: all, GroupRoutes: all}
 	in, err := load(p, r.AppendText(nil), nil, s)
 	if err == nil {
 		t.Cleanup(in.Close)
