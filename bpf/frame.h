@@ -14,6 +14,7 @@ struct offload {
 	__be16 protocol;
 	/* The outermost VLAN tag, if it has been taken out of the bytes. */
 	__u16 tag;
+	__be16 tag_protocol;
 	bool has_tag;
 };
 

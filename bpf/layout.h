@@ -26,6 +26,14 @@ enum constant {
 	KIND_COUNT = 4096,
 	/* One CPU's room for the packet in hand. */
 	SCRATCH_BYTES = 512,
+	/* The scratch has one such room more, before the CPUs'. It holds a zero, and the dump's
+	 * request. */
+	DUMP_REQUEST_OFFSET = 64,
+	DUMP_RULE_BYTES = 256,
+	DUMP_ODDS_BITS = 30,
+	DUMP_LEAST_ODDS = 1 << 10,
+	SAMPLE_DROPS = 1 << 0,
+	SAMPLE_DELAYS = 1 << 1,
 	IOU_ROWS = 64,
 
 	/* A tag is a family, 0 while the slot has never been used, under a count of refusals. */
@@ -344,3 +352,37 @@ struct probe {
 	__u32 refuser;
 };
 ASSERT_SIZE(probe, 20);
+
+/* What `policer dump` asks of the program. */
+struct dump_request {
+	/* The chance, in 2^-DUMP_ODDS_BITS, that a packet is taken if it passes, and if it is
+	 * dropped. */
+	__u32 odds[2];
+	__u32 most_bytes;
+	/* A bit for each rule that is wanted. In a large policy several share one. */
+	__u8 rules[DUMP_RULE_BYTES];
+};
+ASSERT_SIZE(dump_request, 268);
+
+/* A packet for `policer dump`. The bytes that were taken follow it. */
+struct sample {
+	__u64 time;
+	/* A rule's index or a RESULT_, and the index of the level that refused it or
+	 * RESULT_UNMATCHED. */
+	__u32 rule;
+	__u32 refuser;
+	__u32 odds;
+	__u32 length;
+	__u32 taken;
+	__u32 wire_bytes;
+	__u32 segments;
+	/* Where a bare frame's own bytes start, and with what. */
+	__u16 start;
+	__u16 protocol;
+	/* A tag that is out of the bytes, unless its protocol is 0. */
+	__u16 tag;
+	__u16 tag_protocol;
+	__u16 outcome;
+	__u16 flags;
+};
+ASSERT_SIZE(sample, 48);

@@ -77,6 +77,8 @@ struct packet {
 	/* The bytes with the rule's overhead, which its groups charge too. */
 	__u32 cost_in_bytes;
 	__u32 cpu;
+	/* Picks the packets for a dump. It lasts from one to the next. */
+	__u32 dice;
 	/* The index of the rule that it met. */
 	__u32 rule;
 	/* The index of the group that refused it, and that group's answer. */

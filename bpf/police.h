@@ -4,6 +4,7 @@
 
 #include "act.h"
 #include "classify.h"
+#include "dump.h"
 #include "parse.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -65,6 +66,7 @@ static __always_inline struct decision police(frame_t *frame)
 	}
 	struct decision d = decide(frame, p, length);
 
+	dump(frame, p, &d);
 	if (unlikely(uses(USES_SUPPLIED_CLOCK))) {
 		probe = (struct probe){ d.depart_at, d.depart_at >> 32, d.outcome, d.rule,
 					d.refuser };

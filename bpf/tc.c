@@ -32,6 +32,7 @@ static __always_inline struct offload frame_offload(const frame_t *frame)
 		.segments = frame->gso_segs,
 		.protocol = frame->protocol,
 		.tag = frame->vlan_tci,
+		.tag_protocol = frame->vlan_proto,
 		.has_tag = frame->vlan_present,
 	};
 }

@@ -24,4 +24,6 @@ const struct {
 	struct counters counters;
 	struct rule rule;
 	struct probe probe;
+	struct dump_request dump_request;
+	struct sample sample;
 } *shared_types;

@@ -27,6 +27,8 @@ func (p *Policer) Counters() (policy.Counters, error) {
 			Marked:    c[abi.CCounterIndexCOUNT_MARKED],
 			Overflow:  c[abi.CCounterIndexCOUNT_OVERFLOW],
 			Contended: c[abi.CCounterIndexCOUNT_CONTENDED],
+
+			RefusedByGroup: c[abi.CCounterIndexCOUNT_BY_GROUP],
 		}
 	}
 	rules := len(p.instance.Record.Policy.Rules)

@@ -57,14 +57,11 @@ func Devices() ([]string, error) {
 
 // Open reads a device's policy from the kernel. It waits for no writer.
 func Open(device string) (_ *Policer, err error) {
-	s, err := openSite(byName(device))
+	s, err := openPoliced(byName(device))
 	if err != nil {
 		return nil, err
 	}
 	in := s.current
-	if in == nil {
-		return nil, cmp.Or(s.checkNoForeignXDP(), fmt.Errorf("%s has %w", s.hook, ErrNotAttached))
-	}
 	defer in.CloseOnError(&err)
 	if err := s.read(); err != nil {
 		return nil, err
@@ -73,6 +70,15 @@ func Open(device string) (_ *Policer, err error) {
 	p.Device = s.describe(in.Record)
 	p.Memory, err = in.Memory()
 	return p, err
+}
+
+// openPoliced is openSite for a hook that must have a policer.
+func openPoliced(find hookFinder) (*site, error) {
+	s, err := openSite(find)
+	if err == nil && s.current == nil {
+		return nil, cmp.Or(s.checkNoForeignXDP(), fmt.Errorf("%s has %w", s.hook, ErrNotAttached))
+	}
+	return s, err
 }
 
 func viewOf(in *instance.Instance, now func() uint64) *Policer {

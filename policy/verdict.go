@@ -46,6 +46,8 @@ type RuleCounters struct {
 	Overflow  Counter `json:"overflow"`
 	Contended Counter `json:"contended"`
 	Delayed   Counter `json:"delayed"`
+	// RefusedByGroup is the part of a rule's worst outcome that is due to a group above it.
+	RefusedByGroup Counter `json:"refused_by_group"`
 	// WaitedMicroseconds adds up the waits of the delayed packets, each rounded up.
 	WaitedMicroseconds uint64 `json:"waited_microseconds"`
 	// Regulars is how many sources a level with Remember knows now.

@@ -122,6 +122,9 @@ func (m *Policer) police(rule *level, p *packet) (outcome policy.Outcome, droppe
 	outcome, refuser := m.meter(rule, p)
 	counters := &rule.counters
 	p.countIn([...]*policy.Counter{green: &counters.Conform, yellow: &counters.Exceed, red: &counters.Violate}[outcome])
+	if refuser != nil {
+		p.countIn(&counters.RefusedByGroup)
+	}
 	if rule.Observe {
 		return outcome, false
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -10,7 +11,8 @@ import (
 )
 
 func newShowCommand() *cobra.Command {
-	return &cobra.Command{
+	var rule string
+	cmd := &cobra.Command{
 		Use:   "show DEV",
 		Short: "Print the policy that a device enforces",
 		Long: `Show reads the policy from the kernel and prints it as a file that apply accepts
@@ -19,7 +21,7 @@ unchanged. Comments give the size of each burst that is a default or a time.`,
 		Args:              operands("DEV"),
 		ValidArgsFunction: completeDevices,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			p, err := loader.Open(args[0])
+			p, err := loader.OpenRule(args[0], rule)
 			if err != nil {
 				return err
 			}
@@ -34,4 +36,16 @@ unchanged. Comments give the size of each burst that is a default or a time.`,
 			return err
 		},
 	}
+	addRuleFlag(cmd, &rule)
+	return cmd
+}
+
+func addRuleFlag(cmd *cobra.Command, rule *string) {
+	cmd.Flags().Func("rule", "only the rule or group `NAME`, and what is under it", func(text string) error {
+		if *rule = text; text == "" {
+			return errors.New("name a rule or group")
+		}
+		return nil
+	})
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("rule", completeNames))
 }

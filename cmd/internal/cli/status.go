@@ -12,7 +12,10 @@ import (
 )
 
 func newStatusCommand() *cobra.Command {
-	var asJSON bool
+	var (
+		asJSON bool
+		rule   string
+	)
 	cmd := &cobra.Command{
 		Use:   "status [DEV]",
 		Short: "Show what each rule has passed and dropped",
@@ -33,7 +36,7 @@ generic mode, VLAN offload, overflow, and rules that no packet has matched.`,
 			} else if devices, err = loader.Devices(); err != nil {
 				return err
 			}
-			all, unread := status.ReadEach(devices)
+			all, unread := status.ReadEach(devices, rule)
 			switch {
 			case len(all) == 0 && unread != nil:
 			case asJSON:
@@ -47,5 +50,6 @@ generic mode, VLAN offload, overflow, and rules that no packet has matched.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON list, with an object for each device")
+	addRuleFlag(cmd, &rule)
 	return cmd
 }

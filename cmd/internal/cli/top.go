@@ -17,6 +17,7 @@ func newTopCommand() *cobra.Command {
 	var (
 		interval time.Duration
 		count    int
+		rule     string
 	)
 	cmd := &cobra.Command{
 		Use:   "top DEV",
@@ -39,12 +40,13 @@ unit; q quits. With --count, or when not on a terminal, it prints plain snapshot
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			if out := cmd.OutOrStdout(); count > 0 || !isTerminal(out) {
-				return top.Print(ctx, out, args[0], interval, count)
+				return top.Print(ctx, out, top.Subject{Device: args[0], Rule: rule}, interval, count)
 			}
-			return top.Show(ctx, cmd.OutOrStdout(), args[0], interval)
+			return top.Show(ctx, cmd.OutOrStdout(), top.Subject{Device: args[0], Rule: rule}, interval)
 		},
 	}
 	cmd.Flags().DurationVar(&interval, "interval", time.Second, "`TIME` between readings")
 	cmd.Flags().IntVar(&count, "count", 0, "print `N` plain snapshots and exit")
+	addRuleFlag(cmd, &rule)
 	return cmd
 }

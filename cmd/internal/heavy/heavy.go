@@ -31,7 +31,10 @@ func New[K comparable](room int) *Summary[K] {
 }
 
 // Add counts a key once.
-func (s *Summary[K]) Add(key K) {
+func (s *Summary[K]) Add(key K) { s.AddTimes(key, 1) }
+
+// AddTimes counts a key several times.
+func (s *Summary[K]) AddTimes(key K, times uint64) {
 	e := s.entries[key]
 	if e == nil {
 		if len(s.entries) >= s.room {
@@ -41,8 +44,11 @@ func (s *Summary[K]) Add(key K) {
 		e = &Entry[K]{Key: key, Doubt: s.forgotten, arrival: s.arrivals}
 		s.entries[key] = e
 	}
-	e.Count++
+	e.Count += times
 }
+
+// Distinct returns the number of keys, and whether that is all there were.
+func (s *Summary[K]) Distinct() (keys int, isAll bool) { return len(s.entries), s.forgotten == 0 }
 
 func (s *Summary[K]) forgetRarerHalf() {
 	bounds := make([]uint64, 0, len(s.entries))

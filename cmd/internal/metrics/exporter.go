@@ -39,22 +39,13 @@ type Exporter struct {
 	Gauges func() []Gauge
 
 	devices func() ([]string, error)
-	read    func(hook string) (*status.Status, error)
+	read    func(hook string, take func(*status.Status)) error
 }
 
 // Gauge is one sample. Its Name follows "policer_", and its Hook, if any, gives its labels.
 type Gauge struct {
 	Name, Help, Hook string
 	Value            float64
-}
-
-// hook is what a scrape found on one. Status is nil unless it has a policer that could be read.
-type hook struct {
-	*status.Status
-	labels   []label
-	attached bool
-	tables   map[string]loader.Table
-	rules    Rules
 }
 
 func (e *Exporter) gather() ([]*hook, error) {
@@ -87,16 +78,13 @@ func (e *Exporter) gather() ([]*hook, error) {
 }
 
 func (e *Exporter) readInto(h *hook, name string) {
-	switch s, err := e.read(name); {
+	switch err := e.read(name, h.add); {
 	case errors.Is(err, loader.ErrNotAttached):
 		h.attached = false
 	case err != nil:
 		e.Failed(err)
 	default:
-		h.Status, h.tables = s, make(map[string]loader.Table, len(s.Tables))
-		for _, t := range s.Tables {
-			h.tables[t.Name] = t
-		}
+		h.isRead = true
 	}
 }
 
@@ -124,7 +112,7 @@ func (e *Exporter) write(w io.Writer, hooks []*hook) error {
 		}
 	}
 	each(presenceFamilies, func(*hook) bool { return true })
-	each(slices.Concat(policerFamilies, ruleFamilies(), groupFamilies()), func(h *hook) bool { return h.Status != nil })
+	each(slices.Concat(policerFamilies, ruleFamilies(), groupFamilies()), func(h *hook) bool { return h.isRead })
 	if e.Gauges != nil {
 		for _, g := range e.Gauges() {
 			s.begin(gauge(g.Name, g.Help, nil))

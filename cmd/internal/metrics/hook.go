@@ -5,14 +5,14 @@ var presenceFamilies = []family{
 	gauge("attached", "1 if the hook has a policer, 0 if it is expected to and has none.", func(s *sink, h *hook) { s.flag(h.attached) }),
 	gauge("read_failed", "1 if the hook's policer could not be read in this scrape.", func(s *sink, h *hook) {
 		if h.attached {
-			s.flag(h.Status == nil)
+			s.flag(!h.isRead)
 		}
 	}),
 }
 
 var policerFamilies = []family{
 	gauge("info", "Always 1; the mode is native, generic or tc.", func(s *sink, h *hook) { s.put(1, label{"mode", string(h.Mode)}) }),
-	gauge("memory_bytes", "Kernel memory that the policer holds.", func(s *sink, h *hook) { s.put(float64(h.Memory)) }),
+	gauge("memory_bytes", "Kernel memory that the policer holds.", func(s *sink, h *hook) { s.put(float64(h.memory)) }),
 	gauge("unconfirmed", "1 while the policy awaits confirmation.", func(s *sink, h *hook) { s.flag(h.Unconfirmed) }),
 	gauge("shaping", "Where rules delay packets: 1 if fq holds them, 0 if they leave at once.", func(s *sink, h *hook) {
 		if h.Shaping.Wanted {

@@ -7,15 +7,6 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-// level is a rule or a group.
-type level struct {
-	*policy.Rule
-	counters *policy.RuleCounters
-	hook     *hook
-	// label names it.
-	label label
-}
-
 // owner is "rule" or "group". A group sees its rules' packets again, so its
 // metrics have names of their own and sums stay right.
 type owner string
@@ -32,25 +23,19 @@ func (o owner) prefixed(name string) string {
 	return name
 }
 
-func (o owner) each(samples func(*sink, level)) func(*sink, *hook) {
+func (o owner) each(samples func(*sink, *level)) func(*sink, *hook) {
 	return func(s *sink, h *hook) {
-		rules, counters, chosen := h.Policy.Rules, h.Counters.Rules, h.rules
-		if o == group {
-			rules, counters, chosen = h.Policy.Groups, h.Counters.Groups, AllRules
-		}
-		for i := range rules {
-			if chosen != NoRules && (chosen != ActiveRules || report.Offered(&counters[i]).Packets > 0) {
-				samples(s, level{&rules[i], &counters[i], h, label{string(o), rules[i].Name}})
-			}
+		for _, l := range h.levels[o] {
+			samples(s, l)
 		}
 	}
 }
 
-func (o owner) gauge(name, help string, samples func(*sink, level)) family {
+func (o owner) gauge(name, help string, samples func(*sink, *level)) family {
 	return gauge(o.prefixed(name), help, o.each(samples))
 }
 
-func (o owner) counter(name, help string, samples func(*sink, level)) family {
+func (o owner) counter(name, help string, samples func(*sink, *level)) family {
 	return counter(o.prefixed(name), help, o.each(samples))
 }
 
@@ -69,11 +54,17 @@ var measures = []measure{
 func ruleFamilies() []family {
 	all := rule.families()
 	for _, m := range measures {
-		all = append(all, rule.counter("marked_"+m.name, m.noun+" that the rule marked and passed.", func(s *sink, l level) {
+		all = append(all, rule.counter("marked_"+m.name, m.noun+" that the rule marked and passed.", func(s *sink, l *level) {
 			s.put(m.of(l.counters.Marked), l.label)
 		}))
 	}
-	return append(all, rule.gauge("window_seconds", "Length of the fixed or sliding window.", func(s *sink, l level) {
+	all = append(all, rule.counter("refused_packets", "Packets given the worst outcome, by the rule's own meter or by a group.", func(s *sink, l *level) {
+		s.put(float64(report.RefusedBySelf(l.Rule, l.counters).Packets), l.label, label{"by", "self"})
+		if l.Parent != "" {
+			s.put(float64(l.counters.RefusedByGroup.Packets), l.label, label{"by", "group"})
+		}
+	}))
+	return append(all, rule.gauge("window_seconds", "Length of the fixed or sliding window.", func(s *sink, l *level) {
 		if l.Window != 0 {
 			s.put(l.Window.Seconds(), l.label)
 		}
@@ -85,17 +76,17 @@ func groupFamilies() []family { return group.families() }
 // families are those that rules and groups both have.
 func (o owner) families() []family {
 	all := []family{
-		o.gauge("parent_info", "Always 1; the parent is the group directly above.", func(s *sink, l level) {
+		o.gauge("parent_info", "Always 1; the parent is the group directly above.", func(s *sink, l *level) {
 			if l.Parent != "" {
 				s.put(1, l.label, label{"parent", l.Parent})
 			}
 		}),
-		o.counter("contended_packets", "Packets refused because other CPUs kept their bucket busy.", func(s *sink, l level) {
+		o.counter("contended_packets", "Packets refused because other CPUs kept their bucket busy.", func(s *sink, l *level) {
 			s.put(float64(l.counters.Contended.Packets), l.label)
 		}),
 	}
 	for _, m := range measures {
-		all = append(all, o.judged(m), o.counter("dropped_"+m.name, m.noun+" that the "+string(o)+" dropped.", func(s *sink, l level) {
+		all = append(all, o.judged(m), o.counter("dropped_"+m.name, m.noun+" that the "+string(o)+" dropped.", func(s *sink, l *level) {
 			s.put(m.of(l.counters.Dropped), l.label)
 		}))
 		all = append(all, o.settings(m)...)
@@ -104,7 +95,7 @@ func (o owner) families() []family {
 }
 
 func (o owner) judged(m measure) family {
-	byLevel := o.each(func(s *sink, l level) {
+	byLevel := o.each(func(s *sink, l *level) {
 		s.put(m.of(l.counters.Conform), l.label, label{"outcome", "conform"})
 		s.put(m.of(l.counters.Exceed), l.label, label{"outcome", "exceed"})
 		if o == rule {
@@ -113,16 +104,16 @@ func (o owner) judged(m measure) family {
 	})
 	return counter(o.prefixed(m.name), m.noun+" by "+string(o)+" and outcome.", func(s *sink, h *hook) {
 		if o == rule {
-			s.put(m.of(h.Counters.Unmatched), label{"rule", ""}, label{"outcome", "unmatched"})
-			s.put(m.of(h.Counters.Malformed), label{"rule", ""}, label{"outcome", "malformed"})
+			s.put(m.of(h.unmatched), label{"rule", ""}, label{"outcome", "unmatched"})
+			s.put(m.of(h.malformed), label{"rule", ""}, label{"outcome", "malformed"})
 		}
 		byLevel(s, h)
 	})
 }
 
 func (o owner) table() []family {
-	perFlow := func(value func(level) uint64) func(*sink, level) {
-		return func(s *sink, l level) {
+	perFlow := func(value func(*level) uint64) func(*sink, *level) {
+		return func(s *sink, l *level) {
 			if l.Per != (policy.FlowKey{}) {
 				s.put(float64(value(l)), l.label)
 			}
@@ -130,17 +121,17 @@ func (o owner) table() []family {
 	}
 	return []family{
 		o.counter("overflow_packets", "Packets whose flow found no room for a bucket.",
-			perFlow(func(l level) uint64 { return l.counters.Overflow.Packets })),
+			perFlow(func(l *level) uint64 { return l.counters.Overflow.Packets })),
 		o.gauge("flows", "Flows that hold a bucket that is not full.",
-			perFlow(func(l level) uint64 { return uint64(l.hook.tables[l.Name].Flows) })),
+			perFlow(func(l *level) uint64 { return uint64(l.table.Flows) })),
 		o.gauge("max_flows", "About how many flows the "+string(o)+" has room for.",
-			perFlow(func(l level) uint64 { return uint64(l.hook.tables[l.Name].MaxFlows) })),
+			perFlow(func(l *level) uint64 { return uint64(l.table.MaxFlows) })),
 	}
 }
 
 func (o owner) delays() []family {
-	shaped := func(value func(*policy.RuleCounters) float64) func(*sink, level) {
-		return func(s *sink, l level) {
+	shaped := func(value func(*policy.RuleCounters) float64) func(*sink, *level) {
+		return func(s *sink, l *level) {
 			if l.Exceed.Do == policy.Delay || o == group && l.hook.Shaping.Wanted {
 				s.put(value(l.counters), l.label)
 			}
@@ -156,7 +147,7 @@ func (o owner) delays() []family {
 }
 
 func (o owner) settings(m measure) []family {
-	rates := func(s *sink, l level) {
+	rates := func(s *sink, l *level) {
 		put := func(bucket string, rate policy.Rate) {
 			if rate.Unit == m.unit {
 				s.put(report.PerSecond(rate), l.label, label{"bucket", bucket})
@@ -167,7 +158,7 @@ func (o owner) settings(m measure) []family {
 		put("peak", l.PeakRate)
 		put("guarantee", l.Guarantee)
 	}
-	bursts := func(s *sink, l level) {
+	bursts := func(s *sink, l *level) {
 		put := func(bucket string, rate policy.Rate, burst policy.Burst) {
 			if rate.Unit == m.unit {
 				s.put(float64(burst.At(rate)), l.label, label{"bucket", bucket})

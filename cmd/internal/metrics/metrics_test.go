@@ -63,9 +63,8 @@ func policed(t *testing.T) (*testbed.Bed, Exporter) {
 			err = bed.Inside.Do(func() error { devices, err = loader.Devices(); return err })
 			return devices, err
 		},
-		read: func(device string) (s *status.Status, err error) {
-			err = bed.Inside.Do(func() error { s, err = status.ReadWithTables(device); return err })
-			return s, err
+		read: func(device string, take func(*status.Status)) error {
+			return bed.Inside.Do(func() error { return status.ReadInParts(device, take) })
 		},
 		Failed: func(err error) { t.Error(err) },
 	}
@@ -78,7 +77,7 @@ func scrape(t *testing.T, c Exporter, want ...string) string {
 	text := response.Body.String()
 	for _, line := range want {
 		if !strings.Contains(text, "\npolicer_"+line+"\n") {
-			t.Errorf("want policer_%s in:\n%s", line, text)
+			t.Errorf("want policer_%s in:\n%.20000s", line, text)
 		}
 	}
 	return text
@@ -91,6 +90,8 @@ func TestValuesHoldAcrossSwapsAndDetach(t *testing.T) {
 		`packets_total{direction="ingress",interface="b0",outcome="conform",rule="web"} 3`,
 		`bytes_total{direction="ingress",interface="b0",outcome="exceed",rule="web"} 1088`,
 		`dropped_packets_total{direction="ingress",interface="b0",rule="web"} 17`,
+		`refused_packets_total{by="self",direction="ingress",interface="b0",rule="web"} 17`,
+		`refused_packets_total{by="group",direction="ingress",interface="b0",rule="web"} 0`,
 		`marked_packets_total{direction="ingress",interface="b0",rule="web"} 3`,
 		`flows{direction="ingress",interface="b0",rule="web"} 1`,
 		`max_flows{direction="ingress",interface="b0",rule="web"} 1000`,
@@ -125,6 +126,22 @@ func TestRulesChoosesWhichHaveSeries(t *testing.T) {
 	}
 }
 
+func TestALargePolicyIsServedWhole(t *testing.T) {
+	const rules = 9000
+	bed, c := policed(t)
+	var text strings.Builder
+	for i := range rules {
+		fmt.Fprintf(&text, "  - {name: r%d, match: {dport: %d}, rate: %dpps, parent: uplink}\n", i, 10_000+i, 1+i%7)
+	}
+	apply(t, bed, strings.Replace(everyMetric, "rules:\n", "rules:\n"+text.String(), 1))
+	served := scrape(t, c, `rate_packets_per_second{bucket="committed",direction="ingress",interface="b0",rule="r8999"} 5`,
+		`dropped_packets_total{direction="ingress",interface="b0",rule="web"} 17`, `flows{direction="ingress",interface="b0",rule="web"} 1`,
+		`group_packets_total{direction="ingress",group="uplink",interface="b0",outcome="conform"} 3`)
+	if got := strings.Count(served, "\npolicer_dropped_packets_total{"); got != rules+4 {
+		t.Errorf("%d rules have a series, want %d", got, rules+4)
+	}
+}
+
 func TestEachHookIsExpectedOnItsOwn(t *testing.T) {
 	_, c := policed(t)
 	c.Expected = []string{"b0:ingress", "b0", "b0:egress"}
@@ -140,9 +157,9 @@ func TestOddAndUnreadableDevicesHideNoOther(t *testing.T) {
 	var failures int
 	c := Exporter{
 		devices: func() ([]string, error) { return []string{"a\xff", "a\xfe", `q"\`, "newer", "gone"}, nil },
-		read: func(device string) (*status.Status, error) {
-			err := map[string]error{"newer": errors.New("a newer layout"), "gone": loader.ErrNotAttached}[device]
-			return &status.Status{Policy: &policy.Policy{}, Memory: 7}, err
+		read: func(device string, take func(*status.Status)) error {
+			take(&status.Status{Policy: &policy.Policy{}, Memory: 7})
+			return map[string]error{"newer": errors.New("a newer layout"), "gone": loader.ErrNotAttached}[device]
 		},
 		Failed: func(error) { failures++ },
 	}

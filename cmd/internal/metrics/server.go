@@ -20,7 +20,7 @@ const mostScrapes = 4
 // Handler serves /metrics. The caller may add paths of its own.
 func (e Exporter) Handler() *http.ServeMux {
 	if e.devices == nil {
-		e.devices, e.read = loader.Devices, status.ReadWithTables
+		e.devices, e.read = loader.Devices, status.ReadInParts
 	}
 	running := make(chan struct{}, mostScrapes)
 	mux := http.NewServeMux()

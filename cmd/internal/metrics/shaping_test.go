@@ -20,7 +20,7 @@ func shaping(lacks string) Exporter {
 	}
 	return Exporter{
 		devices: func() ([]string, error) { return []string{"b0:egress"}, nil },
-		read:    func(string) (*status.Status, error) { return s, nil },
+		read:    func(_ string, take func(*status.Status)) error { take(s); return nil },
 	}
 }
 

@@ -10,16 +10,13 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
-	"github.com/xdp-policer/policer/policy"
 )
 
 const shownLosers = 10
 
 // WriteJSON writes the counters as status does for one device.
 func (r *Result) WriteJSON(w io.Writer) error {
-	c := r.Counters
-	c.Rules, c.Groups = append([]policy.RuleCounters{}, c.Rules...), append([]policy.RuleCounters{}, c.Groups...)
-	return json.NewEncoder(w).Encode(c)
+	return json.NewEncoder(w).Encode(report.NewCountersJSON(r.policy, r.Counters))
 }
 
 // WriteText writes the totals, the counters of each rule, and the flows that lose most.

@@ -18,6 +18,14 @@ func Offered(c *policy.RuleCounters) policy.Counter {
 // Passed returns what a rule or group has judged and not dropped, marked or not.
 func Passed(c *policy.RuleCounters) policy.Counter { return Less(Offered(c), c.Dropped) }
 
+// RefusedBySelf returns the packets to which a rule's or group's own meter gave the worst outcome.
+func RefusedBySelf(r *policy.Rule, c *policy.RuleCounters) policy.Counter {
+	if r.Worst() == policy.Violate {
+		return Less(c.Violate, c.RefusedByGroup)
+	}
+	return Less(c.Exceed, c.RefusedByGroup)
+}
+
 // Less returns a - b, or zero where b is greater: counters that are read under
 // traffic are not all of one instant.
 func Less(a, b policy.Counter) policy.Counter {
@@ -41,14 +49,23 @@ func Ruleless(p *policy.Policy, c policy.Counters) []policy.RuleCounters {
 // WriteCounters writes a table with a line for each of p's rules and groups,
 // and for the packets that met no rule.
 func WriteCounters(w io.Writer, p *policy.Policy, c policy.Counters) error {
+	return writeCounters(w, p, c, Ruleless(p, c))
+}
+
+// WritePart is [WriteCounters] for a part of a policy, which has no packets without a rule.
+func WritePart(w io.Writer, p *policy.Policy, c policy.Counters) error {
+	return writeCounters(w, p, c, nil)
+}
+
+func writeCounters(w io.Writer, p *policy.Policy, c policy.Counters, ruleless []policy.RuleCounters) error {
 	heading := func(first string) []string {
-		return []string{first, "LIMIT", "PASSED", "BYTES", "MARKED", "DROPPED", "BYTES", "OVER LIMIT", "DELAYED", "MEAN WAIT"}
+		return []string{first, "LIMIT", "PASSED", "BYTES", "MARKED", "DROPPED", "BYTES", "OVER LIMIT", "BY SELF", "BY GROUP", "DELAYED", "MEAN WAIT"}
 	}
 	rows := [][]string{heading("RULE")}
 	for i := range c.Rules {
 		rows = append(rows, countersRow(&p.Rules[i], &c.Rules[i]))
 	}
-	for _, other := range Ruleless(p, c) {
+	for _, other := range ruleless {
 		rows = append(rows, countersRow(&policy.Rule{Name: other.Name}, &other))
 	}
 	if len(c.Groups) > 0 {
@@ -57,16 +74,15 @@ func WriteCounters(w io.Writer, p *policy.Policy, c policy.Counters) error {
 	for i := range c.Groups {
 		rows = append(rows, countersRow(&p.Groups[i], &c.Groups[i]))
 	}
-	align := "llrr-rrr"
-	if slices.ContainsFunc(c.Rules, func(r policy.RuleCounters) bool { return r.Marked.Packets > 0 }) {
-		align = "llrrrrrr"
-	}
-	if Delays(p) {
-		align += "rr"
-	} else {
-		align += "--"
-	}
-	return WriteTable(w, align, slices.Values(rows))
+	shownIf := map[bool]string{true: "r", false: "-"}
+	marks := shownIf[slices.ContainsFunc(c.Rules, func(r policy.RuleCounters) bool { return r.Marked.Packets > 0 })]
+	levels, delays := shownIf[GroupsHaveRefused(c)], shownIf[Delays(p)]
+	return WriteTable(w, "llrr"+marks+"rrr"+levels+levels+delays+delays, slices.Values(rows))
+}
+
+// GroupsHaveRefused reports whether any rule has lost a packet to a group.
+func GroupsHaveRefused(c policy.Counters) bool {
+	return slices.ContainsFunc(c.Rules, func(r policy.RuleCounters) bool { return r.RefusedByGroup.Packets > 0 })
 }
 
 func countersRow(r *policy.Rule, c *policy.RuleCounters) []string {
@@ -81,6 +97,7 @@ func countersRow(r *policy.Rule, c *policy.RuleCounters) []string {
 	return []string{
 		r.Name, limit, Count(passed.Packets), Size(passed.Bytes),
 		Count(c.Marked.Packets), Count(c.Dropped.Packets), Size(c.Dropped.Bytes), over,
+		Count(RefusedBySelf(r, c).Packets), Count(c.RefusedByGroup.Packets),
 		Count(c.Delayed.Packets), Wait(MeanWait(c, &policy.RuleCounters{})),
 	}
 }

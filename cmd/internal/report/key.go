@@ -16,6 +16,9 @@ var protoNames = sync.OnceValue(func() (names [256]string) {
 	return names
 })
 
+// Proto names an IP protocol as a policy does.
+func Proto(number uint8) string { return protoNames()[number] }
+
 // AppendPrefix writes a prefix, or a bare address if it is one host.
 func AppendPrefix(text []byte, p netip.Prefix) []byte {
 	if p.IsSingleIP() {
@@ -42,7 +45,7 @@ func Key(per policy.FlowKey, f model.Flow) string {
 		text = strconv.AppendUint(append(text, " dport "...), uint64(f.DstPort), 10)
 	}
 	if per.Proto {
-		text = append(append(text, " proto "...), protoNames()[f.Proto]...)
+		text = append(append(text, " proto "...), Proto(f.Proto)...)
 	}
 	if per.VLAN {
 		text = strconv.AppendUint(append(text, " vlan "...), uint64(f.VLAN), 10)

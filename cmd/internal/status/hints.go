@@ -17,7 +17,10 @@ import (
 // Hints say what undermines the policy, the most urgent first.
 func (s *Status) Hints() []string {
 	var hints []string
-	mistakes := review.Warnings(s.Policy, review.LinkOf(s.Device))
+	var mistakes []string
+	if s.Only == "" { // a part of a policy cannot be judged
+		mistakes = review.Warnings(s.Policy, review.LinkOf(s.Device))
+	}
 	for _, hint := range slices.Concat(placement.Unshaped(s.Device), []string{s.unconfirmed(), s.overflow()}, placement.Warnings(s.Device), mistakes, []string{s.idleRules()}) {
 		if hint != "" {
 			hints = append(hints, report.Text(hint))

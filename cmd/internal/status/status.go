@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
@@ -23,45 +24,63 @@ type Status struct {
 	Policy   *policy.Policy
 	Memory   uint64
 	Counters policy.Counters
-	// Tables is filled in only by [ReadWithTables].
+	// Only, unless empty, is the rule or group that Policy and Counters are cut down to.
+	Only string
+	// Tables is filled in only by [ReadInParts].
 	Tables []loader.Table
 }
 
-// Read reads a device's policy and counters.
-func Read(device string) (*Status, error) {
-	return read(device, func(*loader.Policer) ([]loader.Table, error) { return nil, nil })
-}
-
-// ReadWithTables also scans the flow tables, which takes time in proportion to their size.
-func ReadWithTables(device string) (*Status, error) { return read(device, (*loader.Policer).Tables) }
-
-func read(device string, tables func(*loader.Policer) ([]loader.Table, error)) (*Status, error) {
-	p, err := loader.Open(device)
+// Read reads a device's policy and counters: all, or only those of a rule or group and what is under it.
+func Read(device, only string) (*Status, error) {
+	p, err := loader.OpenRule(device, only)
 	if err != nil {
 		return nil, err
 	}
 	defer p.Close()
-	s := &Status{Device: p.Device, Policy: p.Policy, Memory: p.Memory}
+	s := &Status{Device: p.Device, Policy: p.Policy, Memory: p.Memory, Only: only}
 	if s.Counters, err = p.Counters(); err != nil {
-		return nil, err
-	}
-	if s.Tables, err = tables(p); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
+// ReadInParts hands over a few thousand rules and groups at a time. It also scans their
+// flow tables, which takes time in proportion to their size.
+func ReadInParts(device string, take func(*Status)) error {
+	for p, err := range loader.OpenInParts(device) {
+		if err != nil {
+			return err
+		}
+		s := &Status{Device: p.Device, Policy: p.Policy, Memory: p.Memory}
+		if s.Counters, err = p.Counters(); err != nil {
+			return err
+		}
+		if s.Tables, err = p.Tables(); err != nil {
+			return err
+		}
+		take(s)
+	}
+	return nil
+}
+
 // ReadEach reads those of the devices that have a policer. Its error covers the
 // devices that it could not read, which do not keep it from returning the rest.
-func ReadEach(devices []string) ([]*Status, error) {
+// A name in only need be known on one of them.
+func ReadEach(devices []string, only string) ([]*Status, error) {
 	var all []*Status
-	var errs []error
+	var errs, unknown []error
 	for _, device := range devices {
-		if s, err := Read(device); err == nil {
+		switch s, err := Read(device, only); {
+		case err == nil:
 			all = append(all, s)
-		} else if !errors.Is(err, loader.ErrNotAttached) {
+		case errors.Is(err, loader.ErrNoRule):
+			unknown = append(unknown, err)
+		case !errors.Is(err, loader.ErrNotAttached):
 			errs = append(errs, err)
 		}
+	}
+	if len(all) == 0 {
+		errs = append(errs, unknown...)
 	}
 	return all, errors.Join(errs...)
 }
@@ -71,6 +90,9 @@ func (s *Status) Headline() string {
 	parts := []string{string(s.Mode) + " mode", english.Plural(len(s.Policy.Rules), "rule", "")}
 	if n := len(s.Policy.Groups); n > 0 {
 		parts = append(parts, english.Plural(n, "group", ""))
+	}
+	if s.Only != "" {
+		parts = []string{parts[0], "showing only " + s.Only}
 	}
 	parts = append(parts, report.Memory(s.Memory)+" of kernel memory")
 	return report.Text(s.Hook()) + ": " + strings.Join(parts, ", ")
@@ -83,7 +105,7 @@ func WriteText(w io.Writer, all []*Status) error {
 		if _, err := fmt.Fprintf(w, "%s%s\n\n", separator, s.Headline()); err != nil {
 			return err
 		}
-		if err := report.WriteCounters(w, s.Policy, s.Counters); err != nil {
+		if err := s.writeCounters(w); err != nil {
 			return err
 		}
 		if hints := s.Hints(); len(hints) > 0 {
@@ -96,6 +118,22 @@ func WriteText(w io.Writer, all []*Status) error {
 	return nil
 }
 
+func (s *Status) writeCounters(w io.Writer) error {
+	if s.Only == "" {
+		return report.WriteCounters(w, s.Policy, s.Counters)
+	}
+	described := [][]string{nil}
+	for _, r := range slices.Concat(s.Policy.Rules, s.Policy.Groups) {
+		if r.Description != "" {
+			described = append(described, []string{r.Name + ":", report.Text(r.Description)})
+		}
+	}
+	if err := report.WritePart(w, s.Policy, s.Counters); err != nil || len(described) == 1 {
+		return err
+	}
+	return report.WriteTable(w, "ll", slices.Values(described))
+}
+
 type statusJSON struct {
 	Interface      string           `json:"interface"`
 	Direction      loader.Direction `json:"direction"`
@@ -104,7 +142,7 @@ type statusJSON struct {
 	Memory         uint64           `json:"memory"`
 	ConfirmSeconds *int             `json:"confirm_seconds,omitempty"`
 	Shaping        *bool            `json:"shaping,omitempty"`
-	policy.Counters
+	report.CountersJSON
 	Hints []string `json:"hints"`
 }
 
@@ -112,8 +150,8 @@ type statusJSON struct {
 func WriteJSON(w io.Writer, all []*Status) error {
 	list := []statusJSON{}
 	for _, s := range all {
-		j := statusJSON{Interface: s.Name, Direction: s.Direction, Mode: s.Mode, Fallback: s.Fallback, Memory: s.Memory, Counters: s.Counters}
-		j.Rules, j.Groups, j.Hints = orEmpty(j.Rules), orEmpty(j.Groups), orEmpty(s.Hints())
+		j := statusJSON{Interface: s.Name, Direction: s.Direction, Mode: s.Mode, Fallback: s.Fallback, Memory: s.Memory}
+		j.CountersJSON, j.Hints = report.NewCountersJSON(s.Policy, s.Counters), append([]string{}, s.Hints()...)
 		if s.Unconfirmed {
 			j.ConfirmSeconds = new(s.confirmSeconds())
 		}
@@ -126,11 +164,3 @@ func WriteJSON(w io.Writer, all []*Status) error {
 }
 
 func (s *Status) confirmSeconds() int { return int(math.Ceil(max(s.ConfirmIn, 0).Seconds())) }
-
-// orEmpty keeps a list from becoming null in JSON.
-func orEmpty[T any](list []T) []T {
-	if list == nil {
-		return []T{}
-	}
-	return list
-}

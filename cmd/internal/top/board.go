@@ -36,8 +36,8 @@ type row struct {
 	group    bool
 	position int
 
-	totals                            policy.RuleCounters
-	passed, marked, dropped, overflow speed
+	totals                                     policy.RuleCounters
+	passed, marked, dropped, overflow, byGroup speed
 	// wait is the mean of the packets that were delayed in the last interval.
 	wait time.Duration
 	// history begins with the row's first packet.
@@ -62,6 +62,7 @@ func (r *row) advance(now policy.RuleCounters, seconds float64) {
 	r.passed = since(report.Passed(&now), report.Passed(&before))
 	r.marked = since(now.Marked, before.Marked)
 	r.dropped = since(now.Dropped, before.Dropped)
+	r.byGroup = since(now.RefusedByGroup, before.RefusedByGroup)
 	r.overflow = since(now.Overflow, before.Overflow)
 	r.wait = report.MeanWait(&now, &before)
 
@@ -90,8 +91,8 @@ func (o order) String() string {
 // board turns readings of a device into rates. It follows rules by name, as
 // the kernel's counters do, so that a change of policy disturbs no rate.
 type board struct {
-	device string
-	status *status.Status
+	subject Subject
+	status  *status.Status
 	// trouble is why the latest reading failed.
 	trouble error
 	at      time.Time
@@ -138,7 +139,9 @@ func (b *board) take(r reading) {
 		add(&p.Groups[i], c.Groups[i], true)
 	}
 	for _, other := range report.Ruleless(p, c) {
-		add(&policy.Rule{Name: other.Name}, other, false)
+		if b.subject.Rule == "" {
+			add(&policy.Rule{Name: other.Name}, other, false)
+		}
 	}
 	b.sort()
 }

@@ -34,7 +34,7 @@ func right(text string, width int) string {
 
 func (b *board) headline() string {
 	if b.status == nil {
-		return report.Text(b.device) + " has no policer; waiting for one"
+		return report.Text(b.subject.Device) + " has no policer; waiting for one"
 	}
 	return b.status.Headline()
 }
@@ -71,8 +71,12 @@ func (b *board) ruleLines(rows []*row, width int, history bool) []string {
 	if len(rows) == 0 {
 		return nil
 	}
-	const leastName, leastHistory, waitWidth = 6, 8, 8
+	const leastName, leastHistory, waitWidth, byGroupWidth = 6, 8, 8, 9
 	heading := figures("PASSED", "USE", "MARKED", "DROPPED", "TABLE")
+	groups := b.status != nil && report.GroupsHaveRefused(b.status.Counters)
+	if groups {
+		heading += right("BY GROUP", byGroupWidth)
+	}
 	waits := b.status != nil && b.status.Shaping.Wanted
 	if waits {
 		heading += right("WAIT", waitWidth)
@@ -101,6 +105,9 @@ func (b *board) ruleLines(rows []*row, width int, history bool) []string {
 		unit := cmp.Or(b.unit, r.rule.Rate.Unit, policy.Packets)
 		line := left(r.name(), names) + " " + left(report.Limit(r.rule), limits) + figures(
 			rate(r.passed, unit, green), r.use(), rate(r.marked, unit, yellow), rate(r.dropped, unit, red), b.tableUse(r))
+		if groups {
+			line += right(rate(r.byGroup, unit, red), byGroupWidth)
+		}
 		if waits {
 			line += right(report.Wait(r.wait), waitWidth)
 		}

@@ -15,8 +15,8 @@ import (
 )
 
 // Show fills the terminal until the user quits or ctx is done.
-func Show(ctx context.Context, terminal io.Writer, device string, interval time.Duration) error {
-	b, err := newBoard(device)
+func Show(ctx context.Context, terminal io.Writer, subject Subject, interval time.Duration) error {
+	b, err := newBoard(subject)
 	if err != nil {
 		return err
 	}
@@ -40,11 +40,11 @@ type screen struct {
 func (s *screen) Init() tea.Cmd { return tea.Batch(s.readAfter(s.interval), s.scanAfter(0)) }
 
 func (s *screen) readAfter(wait time.Duration) tea.Cmd {
-	return tea.Tick(wait, func(time.Time) tea.Msg { return read(s.device) })
+	return tea.Tick(wait, func(time.Time) tea.Msg { return read(s.subject) })
 }
 
 func (s *screen) scanAfter(wait time.Duration) tea.Cmd {
-	return tea.Tick(wait, func(time.Time) tea.Msg { return scanFlows(s.device) })
+	return tea.Tick(wait, func(time.Time) tea.Msg { return scanFlows(s.subject) })
 }
 
 func (s *screen) Update(msg tea.Msg) (tea.Model, tea.Cmd) {

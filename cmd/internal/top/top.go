@@ -25,6 +25,9 @@ const (
 	restPerWork = 8
 )
 
+// Subject is what is watched: a device and, unless empty, one rule or group on it.
+type Subject struct{ Device, Rule string }
+
 // reading is the counters at one time.
 type reading struct {
 	status *status.Status
@@ -33,9 +36,9 @@ type reading struct {
 	took   time.Duration
 }
 
-func read(device string) reading {
+func read(subject Subject) reading {
 	start := time.Now()
-	s, err := status.Read(device)
+	s, err := status.Read(subject.Device, subject.Rule)
 	now := time.Now()
 	return reading{s, err, now, now.Sub(start)}
 }
@@ -47,9 +50,9 @@ type scan struct {
 	took  time.Duration
 }
 
-func scanFlows(device string) scan {
+func scanFlows(subject Subject) scan {
 	start := time.Now()
-	p, err := loader.Open(device)
+	p, err := loader.OpenRule(subject.Device, subject.Rule)
 	if err != nil {
 		return scan{err: err}
 	}
@@ -60,12 +63,12 @@ func scanFlows(device string) scan {
 }
 
 // newBoard takes the first reading, which must succeed.
-func newBoard(device string) (*board, error) {
-	first := read(device)
+func newBoard(subject Subject) (*board, error) {
+	first := read(subject)
 	if first.err != nil {
 		return nil, first.err
 	}
-	b := &board{device: device}
+	b := &board{subject: subject}
 	if len(first.status.Policy.Rules) > manyRules {
 		b.order = byDropped
 	}
@@ -74,8 +77,8 @@ func newBoard(device string) (*board, error) {
 }
 
 // Print writes a plain snapshot after each interval, count times or, with 0, until ctx is done.
-func Print(ctx context.Context, w io.Writer, device string, interval time.Duration, count int) error {
-	b, err := newBoard(device)
+func Print(ctx context.Context, w io.Writer, subject Subject, interval time.Duration, count int) error {
+	b, err := newBoard(subject)
 	if err != nil {
 		return err
 	}
@@ -85,8 +88,8 @@ func Print(ctx context.Context, w io.Writer, device string, interval time.Durati
 			return nil
 		case <-time.After(interval):
 		}
-		b.take(read(device))
-		b.scan = scanFlows(device)
+		b.take(read(subject))
+		b.scan = scanFlows(subject)
 		if _, err := fmt.Fprintln(w, b.snapshot()); err != nil {
 			return err
 		}

@@ -35,7 +35,9 @@ func at(second int64, rules ...policy.RuleCounters) reading {
 	return reading{status: s, at: time.Unix(second, 0)}
 }
 
-func newScreen() *screen { return &screen{board: &board{device: "eth0"}, width: 80, height: 24} }
+func newScreen() *screen {
+	return &screen{board: &board{subject: Subject{Device: "eth0"}}, width: 80, height: 24}
+}
 
 // shows sends a message, and wants the phrases in that order, spacing aside.
 func (s *screen) shows(t *testing.T, msg tea.Msg, phrases ...string) {

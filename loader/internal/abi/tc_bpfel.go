@@ -16,9 +16,10 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	tcMapPolicerHeap  = "policer_heap"
-	tcMapPolicerRules = "policer_rules"
-	tcProgPolicer     = "policer"
+	tcMapPolicerHeap    = "policer_heap"
+	tcMapPolicerRules   = "policer_rules"
+	tcMapPolicerSamples = "policer_samples"
+	tcProgPolicer       = "policer"
 )
 
 // loadTc returns the embedded CollectionSpec for tc.
@@ -70,8 +71,9 @@ type tcProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type tcMapSpecs struct {
-	PolicerHeap  *ebpf.MapSpec `ebpf:"policer_heap"`
-	PolicerRules *ebpf.MapSpec `ebpf:"policer_rules"`
+	PolicerHeap    *ebpf.MapSpec `ebpf:"policer_heap"`
+	PolicerRules   *ebpf.MapSpec `ebpf:"policer_rules"`
+	PolicerSamples *ebpf.MapSpec `ebpf:"policer_samples"`
 }
 
 // tcVariableSpecs contains global variables before they are loaded into the kernel.
@@ -100,14 +102,16 @@ func (o *tcObjects) Close() error {
 //
 // It can be passed to loadTcObjects or ebpf.CollectionSpec.LoadAndAssign.
 type tcMaps struct {
-	PolicerHeap  *ebpf.Map `ebpf:"policer_heap"`
-	PolicerRules *ebpf.Map `ebpf:"policer_rules"`
+	PolicerHeap    *ebpf.Map `ebpf:"policer_heap"`
+	PolicerRules   *ebpf.Map `ebpf:"policer_rules"`
+	PolicerSamples *ebpf.Map `ebpf:"policer_samples"`
 }
 
 func (m *tcMaps) Close() error {
 	return _TcClose(
 		m.PolicerHeap,
 		m.PolicerRules,
+		m.PolicerSamples,
 	)
 }
 

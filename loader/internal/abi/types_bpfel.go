@@ -62,6 +62,12 @@ const (
 	CConstantMAX_INLINE_STEPS      CConstant = 16
 	CConstantKIND_COUNT            CConstant = 4096
 	CConstantSCRATCH_BYTES         CConstant = 512
+	CConstantDUMP_REQUEST_OFFSET   CConstant = 64
+	CConstantDUMP_RULE_BYTES       CConstant = 256
+	CConstantDUMP_ODDS_BITS        CConstant = 30
+	CConstantDUMP_LEAST_ODDS       CConstant = 1024
+	CConstantSAMPLE_DROPS          CConstant = 1
+	CConstantSAMPLE_DELAYS         CConstant = 2
 	CConstantIOU_ROWS              CConstant = 64
 	CConstantTAG_FAMILY_BITS       CConstant = 2
 	CConstantREFUSAL_MANTISSA_BITS CConstant = 9
@@ -106,6 +112,13 @@ const (
 	CDeedDEED_PCP     CDeed = 8
 	CDeedDEED_MPLS_TC CDeed = 16
 )
+
+type CDumpRequest struct {
+	_         structs.HostLayout
+	Odds      [2]uint32
+	MostBytes uint32
+	Rules     [256]uint8
+}
 
 type CFamily uint32
 
@@ -287,6 +300,24 @@ const (
 	CRuleFlagRULE_OVERFLOW_PASSES CRuleFlag = 32
 	CRuleFlagRULE_OVERFLOW_DROPS  CRuleFlag = 64
 )
+
+type CSample struct {
+	_           structs.HostLayout
+	Time        uint64
+	Rule        uint32
+	Refuser     uint32
+	Odds        uint32
+	Length      uint32
+	Taken       uint32
+	WireBytes   uint32
+	Segments    uint32
+	Start       uint16
+	Protocol    uint16
+	Tag         uint16
+	TagProtocol uint16
+	Outcome     uint16
+	Flags       uint16
+}
 
 type CSet struct {
 	_          structs.HostLayout

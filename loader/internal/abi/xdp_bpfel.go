@@ -16,9 +16,10 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	xdpMapPolicerHeap  = "policer_heap"
-	xdpMapPolicerRules = "policer_rules"
-	xdpProgPolicer     = "policer"
+	xdpMapPolicerHeap    = "policer_heap"
+	xdpMapPolicerRules   = "policer_rules"
+	xdpMapPolicerSamples = "policer_samples"
+	xdpProgPolicer       = "policer"
 )
 
 // loadXdp returns the embedded CollectionSpec for xdp.
@@ -70,8 +71,9 @@ type xdpProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpMapSpecs struct {
-	PolicerHeap  *ebpf.MapSpec `ebpf:"policer_heap"`
-	PolicerRules *ebpf.MapSpec `ebpf:"policer_rules"`
+	PolicerHeap    *ebpf.MapSpec `ebpf:"policer_heap"`
+	PolicerRules   *ebpf.MapSpec `ebpf:"policer_rules"`
+	PolicerSamples *ebpf.MapSpec `ebpf:"policer_samples"`
 }
 
 // xdpVariableSpecs contains global variables before they are loaded into the kernel.
@@ -100,14 +102,16 @@ func (o *xdpObjects) Close() error {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpMaps struct {
-	PolicerHeap  *ebpf.Map `ebpf:"policer_heap"`
-	PolicerRules *ebpf.Map `ebpf:"policer_rules"`
+	PolicerHeap    *ebpf.Map `ebpf:"policer_heap"`
+	PolicerRules   *ebpf.Map `ebpf:"policer_rules"`
+	PolicerSamples *ebpf.Map `ebpf:"policer_samples"`
 }
 
 func (m *xdpMaps) Close() error {
 	return _XdpClose(
 		m.PolicerHeap,
 		m.PolicerRules,
+		m.PolicerSamples,
 	)
 }
 

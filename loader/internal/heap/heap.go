@@ -40,6 +40,8 @@ type Heap struct {
 	pages      Pages
 	protection int
 	mapped     [][]byte
+	// held is how many pages are mapped.
+	held int
 }
 
 // Open takes a protection as mmap does.
@@ -56,6 +58,9 @@ func (h *Heap) At(address uint32) (_ []byte, err error) {
 		return nil, errDamaged
 	}
 	page := &h.mapped[number]
+	if *page == nil {
+		h.held++
+	}
 	switch {
 	case *page != nil:
 	case number == 0:
@@ -78,6 +83,16 @@ func (h *Heap) Close() {
 		Unmap(page)
 	}
 	clear(h.mapped)
+	h.held = 0
+}
+
+// trim unmaps the pages once they are many, since all that are mapped count as
+// this process's memory. What At has returned is then void.
+func (h *Heap) trim() {
+	const mostHeld = 64
+	if h.held > mostHeld {
+		h.Close()
+	}
 }
 
 // Counters is the sum of a struct counters over all CPUs.
@@ -85,6 +100,7 @@ type Counters [abi.CCounterIndexCOUNT_SLOTS]policy.Counter
 
 // Counters adds up the counters at an address.
 func (h *Heap) Counters(address uint32, cpus int) (sum Counters, err error) {
+	h.trim()
 	for cpu := range uint32(cpus) {
 		memory, err := h.At(address + cpu*abi.UnitsOf[abi.CCounters]())
 		if err != nil {

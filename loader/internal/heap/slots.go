@@ -15,6 +15,7 @@ func (h *Heap) LiveSlots(c *abi.CRule, now func() uint64) (iter.Seq[*Slot], erro
 	if c.KeyWords > 0 {
 		first, count, ways = first+uint32(abi.CConstantSHARED_SET_UNITS), c.HomeSets+c.SpillSets, int(abi.CConstantWAYS)
 	}
+	h.trim()
 	// Mapping every page now leaves nothing to fail later.
 	for page := first / abi.PageUnits; page <= (first+(count-1)*c.SetUnits())/abi.PageUnits; page++ {
 		if _, err := h.At(page * abi.PageUnits); err != nil {

@@ -21,12 +21,15 @@ type Instance struct {
 	Program *ebpf.Program
 	Maps    map[string]*ebpf.Map
 	Stamp   abi.Stamp
-	// Published is the rules map in force: the rules, then the record's text. Being
-	// one frozen map, what is shown and what is enforced cannot differ.
+	// Published is the rules map in force: the rules, the record's text and its directory.
+	// Being one frozen map, what is shown and what is enforced cannot differ.
 	Published []byte
 	// Record and Rules are nil until Read.
 	Record *record.Record
 	Rules  []abi.CRule
+
+	// windows are on the rules map, in place of Published, for reading a part.
+	windows *heap.Windows
 }
 
 // Close does nothing for nil.
@@ -35,6 +38,7 @@ func (in *Instance) Close() {
 		return
 	}
 	heap.Unmap(in.Published)
+	in.windows.Close()
 	for _, m := range in.Maps {
 		m.Close()
 	}
@@ -115,13 +119,21 @@ func (in *Instance) Read(device string) error {
 	if err := in.mapPublished(); err != nil {
 		return err
 	}
-	r, err := record.Parse(string(in.Text()))
+	r, err := parse(in.Text(), device)
 	if err != nil {
-		// Not wrapped: the fault is not in the caller's policy.
-		return fmt.Errorf("the policy on %s is from a later release (%s): use that release, or detach", device, err.Error())
+		return err
 	}
 	in.Record, in.Rules = r, in.Stamp.Rules(in.Published)
 	return nil
+}
+
+func parse(text []byte, device string) (*record.Record, error) {
+	r, err := record.Parse(string(text))
+	if err != nil {
+		// Not wrapped: the fault is not in the caller's policy.
+		return nil, fmt.Errorf("the policy on %s is from a later release (%s): use that release, or detach", device, err.Error())
+	}
+	return r, nil
 }
 
 func (in *Instance) mapPublished() error {
@@ -152,7 +164,11 @@ func (in *Instance) Memory() (uint64, error) {
 	}
 	total, _ := program.Memlock()
 	code, _ := program.JitedSize()
-	total += uint64(code) + heap.Footprint(uint64(len(in.Published))) + in.Pages().Footprint()
+	published := uint64(len(in.Published))
+	if in.windows != nil {
+		published = uint64(in.windows.Size())
+	}
+	total += uint64(code) + heap.Footprint(published) + in.Pages().Footprint()
 	for name, m := range in.Maps {
 		if name == abi.FirstPageMap {
 			continue

@@ -12,6 +12,7 @@ import (
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/compile"
+	"github.com/xdp-policer/policer/loader/internal/directory"
 	"github.com/xdp-policer/policer/loader/internal/heap"
 )
 
@@ -26,7 +27,7 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 	defer in.CloseOnError(&err)
 	// Edits reuse this size, so the text gets room for longer rates and added bursts.
 	const slackPerRule, slack = 64, 2048
-	size := int(in.Stamp.TextOffset) + len(text) + slackPerRule*len(p.Rules) + slack
+	size := int(in.Stamp.TextOffset) + len(text) + slackPerRule*len(p.Rules) + slack + directory.Size(len(p.Rules))
 	size -= size % abi.SizeOf[abi.CRule]()
 	if err := p.Need(uint64(size) - in.Stamp.TextOffset); err != nil {
 		return nil, err
@@ -74,15 +75,15 @@ func (in *Instance) loadProgram(p *compile.Plan, rulesSize int, s Setting) error
 		return err
 	}
 	in.Maps["policer_table"] = c.Table
-	// One share more than there are CPUs stays zero.
+	// The first share is no CPU's.
 	c.Scratch, err = ebpf.NewMap(&ebpf.MapSpec{
-		Name: "policer_scratch", Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE, KeySize: 4, MaxEntries: 1,
+		Name: abi.ScratchMap, Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE, KeySize: 4, MaxEntries: 1,
 		ValueSize: uint32(s.Host.CPUs+1) * uint32(abi.CConstantSCRATCH_BYTES),
 	})
 	if err != nil {
 		return err
 	}
-	in.Maps["policer_scratch"] = c.Scratch
+	in.Maps[abi.ScratchMap] = c.Scratch
 
 	spec, err := s.Object.Spec()
 	if err != nil {

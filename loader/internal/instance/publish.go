@@ -8,6 +8,7 @@ import (
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/compile"
+	"github.com/xdp-policer/policer/loader/internal/directory"
 	"github.com/xdp-policer/policer/loader/internal/heap"
 	"github.com/xdp-policer/policer/loader/internal/record"
 )
@@ -48,7 +49,8 @@ func (in *Instance) isOf(s Setting) bool {
 }
 
 func (in *Instance) hasRoom(text []byte) bool {
-	return int(in.Stamp.TextOffset)+len(text) <= len(in.Published)
+	// A zero must end the text.
+	return int(in.Stamp.TextOffset)+len(text)+directory.Size(len(in.Stamp.Rules(in.Published))) < len(in.Published)
 }
 
 func rulesSpec(bytes int) *ebpf.MapSpec {
@@ -71,6 +73,7 @@ func (in *Instance) publish(r *record.Record, text []byte, rules []abi.CRule, si
 		return err
 	}
 	copy(memory[in.Stamp.TextOffset:], text)
+	directory.Write(memory, text, len(rules))
 	stored := in.Stamp.Rules(memory)
 	copy(stored, rules)
 	editedAt := now()

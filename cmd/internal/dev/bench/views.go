@@ -21,6 +21,7 @@ import (
 func viewExperiments(binary string, rounds int) []experiment {
 	return []experiment{
 		{"Commands", "viewing 200,000 rules", func() ([]result, error) { return timeViews(binary, min(rounds, slowRounds)) }},
+		{"Commands", "listing 500 empty flow tables", func() ([]result, error) { return weighEmptyListing(binary) }},
 	}
 }
 
@@ -34,7 +35,21 @@ func timeViews(binary string, rounds int) ([]result, error) {
 	if err := large.bed.Inside.Edit("lo", large.bed.Inside.Netlink.LinkSetUp); err != nil {
 		return nil, err
 	}
-	var scrapes, peaks, listings samples
+	small, err := newPoliced(hostRules(10, customerRate))
+	if err != nil {
+		return nil, err
+	}
+	defer small.close()
+	var scrapes, peaks, listings, amongMany, amongFew samples
+	for range 5 * rounds {
+		for p, times := range map[*policed]*samples{large: &amongMany, small: &amongFew} {
+			start := time.Now()
+			if _, err := output(p.bed.Inside, "", binary, "status", testbed.Device, "--rule", "h3"); err != nil {
+				return nil, err
+			}
+			*times = append(*times, 1000*time.Since(start).Seconds())
+		}
+	}
 	for range rounds {
 		status := exec.Command(binary, "status", "--json")
 		if err := large.bed.Inside.Run(status); err != nil {
@@ -49,7 +64,30 @@ func timeViews(binary string, rounds int) ([]result, error) {
 	return []result{
 		compare("200,000 rules: a scrape, gzipped", "ms of CPU", map[string]samples{thePolicer: scrapes, listing: listings}, listing, target{AtMost: 3}),
 		alone("200,000 rules: a scrape's peak memory", "MB", peaks, 200),
+		compare("200,000 rules: status --rule", "ms", map[string]samples{thePolicer: amongMany, "among 10": amongFew}, "among 10", target{AtMost: 1.5}),
 	}, nil
+}
+
+// weighEmptyListing follows the command's peak memory until it exits.
+func weighEmptyListing(binary string) ([]result, error) {
+	p, err := newPoliced(hostRules(500, "per: src, "+customerRate))
+	if err != nil {
+		return nil, err
+	}
+	defer p.close()
+	flows := exec.Command(binary, "flows", testbed.Device)
+	if err := p.bed.Inside.Start(flows); err != nil {
+		return nil, err
+	}
+	var peak float64
+	for now := peak; err == nil; time.Sleep(time.Millisecond) {
+		peak = max(peak, now)
+		now, err = peakMegabytes(flows.Process)
+	}
+	if peak == 0 {
+		return nil, errors.Join(err, flows.Wait())
+	}
+	return []result{alone("500 empty flow tables: the peak memory of flows", "MB", samples{peak}, 100)}, flows.Wait()
 }
 
 func cpuMilliseconds(ended *exec.Cmd) float64 {

@@ -1,0 +1,35 @@
+package dump
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+
+	"github.com/xdp-policer/policer/loader"
+)
+
+// Lines prints a line for each sample.
+type Lines struct{ *bufio.Writer }
+
+// NewLines writes to w at each Flush.
+func NewLines(w io.Writer) Lines { return Lines{bufio.NewWriterSize(w, 64<<10)} }
+
+// Add prints the time, the rule, the cause, the addresses and the length.
+func (l Lines) Add(s *loader.Sample) error {
+	h := headersOf(s)
+	ends, segments := "", ""
+	switch {
+	case h.hasPorts():
+		ends = fmt.Sprintf(" %s > %s", h.src, h.dst)
+	case h.src.IsValid():
+		ends = fmt.Sprintf(" %s > %s", h.src.Addr(), h.dst.Addr())
+	case s.Ethernet && len(s.Frame) >= ethernetHeader:
+		ends = fmt.Sprintf(" %s > %s", net.HardwareAddr(s.Frame[6:12]), net.HardwareAddr(s.Frame[:6]))
+	}
+	if s.Segments > 1 {
+		segments = fmt.Sprintf(" in %d segments", s.Segments)
+	}
+	_, err := fmt.Fprintf(l, "%s %s %s: %s%s length %d%s\n", s.Time.Format("15:04:05.000000"), ruleOf(s), cause(s), h.protocol, ends, s.Length, segments)
+	return err
+}

@@ -1,0 +1,43 @@
+package dump
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"github.com/gopacket/gopacket/pcapgo"
+
+	"github.com/xdp-policer/policer/loader"
+)
+
+// Pcapng saves samples, each with a comment that gives its rule and its cause.
+type Pcapng struct {
+	*pcapgo.NgWriter
+	flags *pcapgo.NgEpbFlags
+}
+
+// NewPcapng begins a file of the packets on a hook.
+func NewPcapng(w io.Writer, hook loader.Device) (Pcapng, error) {
+	device := pcapgo.NgInterface{Name: strings.ToValidUTF8(hook.Name, "?"), LinkType: layers.LinkTypeRaw, TimestampResolution: 9}
+	if hook.Ethernet {
+		device.LinkType = layers.LinkTypeEthernet
+	}
+	flags := &pcapgo.NgEpbFlags{Direction: pcapgo.NgEpbFlagDirectionInbound}
+	if hook.Direction == loader.Egress {
+		flags.Direction = pcapgo.NgEpbFlagDirectionOutbound
+	}
+	ng, err := pcapgo.NewNgWriterInterface(w, device, pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "policer dump"}})
+	return Pcapng{ng, flags}, err
+}
+
+// Add saves as much of the frame as was taken.
+func (p Pcapng) Add(s *loader.Sample) error {
+	comment := ruleOf(s) + " " + cause(s)
+	if s.OneIn > 1 {
+		comment += fmt.Sprintf(", sampled 1 in %d", s.OneIn)
+	}
+	info := gopacket.CaptureInfo{Timestamp: s.Time, CaptureLength: len(s.Frame), Length: s.Length}
+	return p.WritePacketWithOptions(info, s.Frame, pcapgo.NgPacketOptions{Comments: []string{comment}, Flags: p.flags})
+}

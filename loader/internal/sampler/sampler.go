@@ -1,0 +1,152 @@
+// Package sampler asks a running program for a sample of its packets, and reads them.
+// bpf/dump.h is the other side.
+package sampler
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/cilium/ebpf/perf"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/heap"
+	"github.com/xdp-policer/policer/loader/internal/instance"
+)
+
+const (
+	certain = 1 << abi.CConstantDUMP_ODDS_BITS
+	// A batch ends early at so many samples, so that a flood is soon thinned out.
+	fullBatch = 2048
+)
+
+// Request says which packets to take, and how much of each.
+type Request struct {
+	// Entries, unless nil, are the only rules. A few packets of others may come too.
+	Entries   []int
+	Passes    bool
+	MostBytes uint32
+}
+
+// Sample is the program's account of a packet, and the packet's first bytes.
+type Sample struct {
+	abi.CSample
+	Data []byte
+}
+
+// OneIn is how many packets it stands for.
+func (s *Sample) OneIn() uint32 { return certain / max(s.Odds, 1) }
+
+// Sampler reads one program's samples. A program can have only one.
+type Sampler struct {
+	// Lost counts the samples that found the buffer full.
+	Lost uint64
+
+	reader  *perf.Reader
+	scratch []byte
+	request *abi.CDumpRequest
+	passes  bool
+	pace    pace
+	lastEnd time.Time
+}
+
+// Start begins with every packet.
+func Start(in *instance.Instance, r Request) (*Sampler, error) {
+	scratch, err := heap.MapArray(in.Maps[abi.ScratchMap], unix.PROT_READ|unix.PROT_WRITE)
+	if err != nil {
+		return nil, err
+	}
+	s := &Sampler{scratch: scratch, passes: r.Passes, pace: pace{oneIn: 1}, lastEnd: time.Now()}
+	s.request = &abi.Overlay[abi.CDumpRequest](scratch[abi.CConstantDUMP_REQUEST_OFFSET:], 1)[0]
+	// A killed dump's request may still stand.
+	s.ask(0)
+	const allBuffers, leastBuffer, mostBuffer = 32 << 20, 256 << 10, 4 << 20
+	size := min(max(allBuffers/runtime.NumCPU(), leastBuffer), mostBuffer)
+	if s.reader, err = perf.NewReaderWithOptions(in.Maps[abi.SamplesMap], size, perf.ReaderOptions{Watermark: leastBuffer / 2}); err != nil {
+		heap.Unmap(scratch)
+		return nil, fmt.Errorf("make the buffers for the packets: %w", err)
+	}
+	s.request.MostBytes = r.MostBytes
+	s.choose(r.Entries)
+	s.ask(certain)
+	return s, nil
+}
+
+func (s *Sampler) choose(entries []int) {
+	var bits [len(s.request.Rules)]uint8
+	for _, entry := range entries {
+		bits[entry/8%len(bits)] |= 1 << (entry % 8)
+	}
+	for i := 0; entries == nil && i < len(bits); i++ {
+		bits[i] = 0xff
+	}
+	s.request.Rules = bits
+}
+
+func (s *Sampler) ask(odds uint32) {
+	const passed, dropped = 0, 1
+	atomic.StoreUint32(&s.request.Odds[dropped], odds)
+	if !s.passes {
+		odds = 0
+	}
+	atomic.StoreUint32(&s.request.Odds[passed], odds)
+}
+
+// Read gathers samples for up to a time, and then sets the odds for the next.
+func (s *Sampler) Read(wait time.Duration) ([]Sample, error) {
+	lostBefore := s.Lost
+	samples, err := s.gather(wait, fullBatch)
+	packets, first, last := (s.Lost-lostBefore)*uint64(s.pace.oneIn), ^uint64(0), uint64(0)
+	for i := range samples {
+		packets, first, last = packets+uint64(samples[i].OneIn()), min(first, samples[i].Time), max(last, samples[i].Time)
+	}
+	span := time.Since(s.lastEnd)
+	if s.lastEnd = time.Now(); len(samples) == fullBatch {
+		span = time.Duration(last - first)
+	}
+	s.pace.update(len(samples), packets, span)
+	s.ask(certain / s.pace.oneIn)
+	return samples, err
+}
+
+// Stop ends the request, and returns the samples that were on their way.
+func (s *Sampler) Stop() ([]Sample, error) {
+	s.ask(0)
+	// The first pass may only finish one that a full batch cut short.
+	earlier, err := s.gather(0, -1)
+	later, failure := s.gather(0, -1)
+	return append(earlier, later...), errors.Join(err, failure)
+}
+
+func (s *Sampler) gather(wait time.Duration, most int) (samples []Sample, err error) {
+	s.reader.SetDeadline(time.Now().Add(wait))
+	for len(samples) != most {
+		switch record, err := s.reader.Read(); {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return samples, nil
+		case err != nil:
+			return samples, err
+		case record.LostSamples > 0:
+			s.Lost += record.LostSamples
+		default:
+			var sample Sample
+			rest := record.RawSample[copy(abi.BytesOf(&sample.CSample), record.RawSample):]
+			sample.Data = rest[:min(int(sample.Taken), len(rest))]
+			samples = append(samples, sample)
+		}
+	}
+	return samples, nil
+}
+
+// Close does nothing for nil.
+func (s *Sampler) Close() {
+	if s != nil {
+		s.ask(0)
+		s.reader.Close()
+		heap.Unmap(s.scratch)
+	}
+}
