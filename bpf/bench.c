@@ -5,6 +5,7 @@
 #include <linux/if_ether.h>
 #include <linux/ip.h>
 #include <linux/ipv6.h>
+#include <linux/pkt_cls.h>
 
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
@@ -21,7 +22,7 @@ struct {
 	__type(key, __u32);
 	__type(value, __u32);
 	__uint(max_entries, 1);
-} under_test SEC(".maps");
+} under_test SEC(".maps"), tc_under_test SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
@@ -113,6 +114,32 @@ SEC("xdp.frags")
 __s32 clock_and_drop(void)
 {
 	return bpf_ktime_get_ns() ? XDP_DROP : XDP_PASS;
+}
+
+/* The same harness at tc, for IPv4. It returns 0, as XDP's does, only if it fails. */
+SEC("tc")
+__s32 tc_harness(struct __sk_buff *frame)
+{
+	__u32 number = (__u64)bpf_get_prandom_u32() * sources >> 32;
+	struct iphdr *ip = (struct iphdr *)((__u64)frame->data + ETH_HLEN);
+
+	if ((__u64)(ip + 1) > frame->data_end)
+		return 0;
+	ip->saddr = bpf_htonl(scatter(number));
+	bpf_tail_call_static(frame, &tc_under_test, 0);
+	return 0;
+}
+
+SEC("tc")
+__s32 tc_drop_all(void)
+{
+	return TC_ACT_SHOT;
+}
+
+SEC("tc")
+__s32 tc_clock_only(void)
+{
+	return bpf_ktime_get_ns() ? TC_ACT_UNSPEC : TC_ACT_SHOT;
 }
 
 /* The usual XDP rate limiter at its fastest: IPv4 only, with no lock and no counters. */

@@ -28,6 +28,10 @@ func (w *writer) enforceOnTrial(r *record.Record, o Options) (bool, error) {
 	if _, err := w.enforce(&restarted, Auto); err == nil {
 		*r = restarted
 	}
+	// The operator needs the device's present name, to confirm by.
+	if now, err := byIndex(w.hook.Index, w.hook.Egress)(); err == nil {
+		w.hook.Name = now.Name
+	}
 	return reloaded, nil
 }
 

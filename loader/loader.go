@@ -27,11 +27,12 @@ type Mode string
 
 // The modes.
 const (
-	// Auto is Native where the driver allows it, and Generic elsewhere.
+	// Auto is Native where the driver allows it and it sees frames as they were on
+	// the wire, and TC elsewhere.
 	Auto Mode = "auto"
 	// Native runs in the driver, before the kernel allocates anything for a packet.
 	Native Mode = "native"
-	// Generic works on any Ethernet device, but is slower and sees merged frames.
+	// Generic is XDP on any Ethernet device. It is slower, and counts a merged frame as one packet.
 	Generic Mode = "generic"
 	// TC works on any device and in both directions, beside other tools' programs.
 	// It counts a merged frame as its segments.

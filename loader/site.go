@@ -28,8 +28,7 @@ type site struct {
 type foreignError struct{ device, program string }
 
 func (e *foreignError) Error() string {
-	return fmt.Sprintf("%s has another tool's XDP program, %s, and it is left alone: remove it with that tool first",
-		e.device, e.program)
+	return fmt.Sprintf("%s has no policer, but another tool's XDP program, %s, which is left alone", e.device, e.program)
 }
 
 // Is holds for ErrNotAttached, since such a device has no policer either.

@@ -1,7 +1,6 @@
 package loader
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -52,7 +51,7 @@ func (w *writer) close() {
 func (w *writer) settled(o Options) (*record.Record, error) {
 	if w.current == nil {
 		var err error
-		w.slot, err = w.chooseSlot(o.Mode)
+		w.slot, _, err = w.chooseSlot(o.Mode)
 		return &record.Record{Policy: &policy.Policy{}, MaxFlows: policy.DefaultMaxFlows}, err
 	}
 	if err := w.read(); err != nil {
@@ -73,39 +72,6 @@ func (w *writer) settled(o Options) (*record.Record, error) {
 			w.hook, w.slot.Mode())
 	}
 	return w.current.Record, nil
-}
-
-// enforce puts a record in force, and reports whether that took a new program.
-// The mode is for a hook that has no policer yet.
-func (w *writer) enforce(r *record.Record, mode Mode) (bool, error) {
-	if w.current != nil {
-		return w.enforceIn(w.slot, r)
-	}
-	slot, err := w.chooseSlot(mode)
-	if err != nil {
-		return false, err
-	}
-	reloaded, err := w.enforceIn(slot, r)
-	var refusal *hook.Refusal
-	if mode.isChosen() || slot.Mode() != hook.Native || !errors.As(err, &refusal) || !refusal.IsAboutMode() {
-		return reloaded, err
-	}
-	r.Fallback = fmt.Sprintf("%.200s", refusal.Reason())
-	return w.enforce(r, Generic)
-}
-
-func (w *writer) chooseSlot(mode Mode) (hook.Slot, error) {
-	switch {
-	case mode.isChosen():
-	case w.hook.Egress:
-		mode = TC
-	default:
-		mode = Native
-	}
-	if err := w.checkNoForeignXDP(); err != nil && mode != TC {
-		return nil, err
-	}
-	return w.hook.Slot(hook.Mode(mode))
 }
 
 func (w *writer) enforceIn(slot hook.Slot, r *record.Record) (reloaded bool, err error) {

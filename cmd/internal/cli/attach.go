@@ -14,13 +14,17 @@ func newAttachCommand() *cobra.Command {
 		Use:   "attach DEV",
 		Short: "Put the policer on a device, with no rules",
 		Long: `Attach puts the policer on a device. With no rules it drops nothing. On a device
-that has the policer already, it keeps the policy. Another tool's XDP program is
-named and left alone.
+that has the policer already, it keeps the policy. DEV polices what the device
+receives, and DEV:egress what it sends. Other tools' programs are left alone.
+
+Auto takes native XDP where the device suits it, and else tc, saying why. Many
+drivers reset the link when an XDP program comes or goes; tc mode never does.
 
 Set and apply attach by themselves, so this is only needed to choose the mode or
 the room for flows beforehand.`,
 		Example: `  policer attach eth0
-  policer attach eth0 --mode native --max-flows 1000000`,
+  policer attach eth0 --mode native --max-flows 1000000
+  policer attach veth0:egress`,
 		Args:              operands("DEV"),
 		ValidArgsFunction: completeDevices,
 		RunE: func(cmd *cobra.Command, args []string) error {

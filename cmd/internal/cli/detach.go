@@ -10,8 +10,8 @@ func newDetachCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "detach DEV",
 		Short: "Take the policer off a device",
-		Long: `Detach takes the policer off a device, with its policy, buckets and counters. It
-also succeeds on a device that has none. Another tool's XDP program is named and
+		Long: `Detach takes the policer off one hook, DEV or DEV:egress, with its policy, buckets
+and counters. It also succeeds on a hook that has none. Other tools' programs are
 left alone.`,
 		Example: `  policer show eth0 > eth0.yaml   # to keep the policy
   policer detach eth0`,

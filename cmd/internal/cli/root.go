@@ -20,10 +20,10 @@ var version string
 func NewRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "policer",
-		Short: "Limit the rate of received packets with XDP",
-		Long: `Policer limits the rate of the packets that a network device receives, in all or
-for each flow. The policy lives in the kernel, so policing goes on after a command
-exits, until detach or a reboot.
+		Short: "Limit the rate of packets with XDP and tc",
+		Long: `Policer limits the rate of the packets that a network device receives (DEV) or
+sends (DEV:egress), in all or for each flow. The policy lives in the kernel, so
+policing goes on after a command exits, until detach or a reboot.
 
 Exit status is 0 on success, 1 on failure, and 2 on wrong usage or an invalid
 policy. A failed command changes nothing.`,

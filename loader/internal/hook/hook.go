@@ -128,9 +128,8 @@ func (r *Refusal) Reason() string {
 	return number
 }
 
-// IsAboutMode tells a driver's refusal from those that any mode would meet.
+// IsAboutMode tells a refusal of XDP from those that tc would meet as well.
 func (r *Refusal) IsAboutMode() bool {
 	var number unix.Errno
-	return errors.As(r.cause, &number) &&
-		number != unix.EEXIST && number != unix.EBUSY && number != unix.EPERM && number != unix.ENODEV
+	return errors.As(r.cause, &number) && number != unix.EPERM && number != unix.ENODEV
 }

@@ -25,6 +25,7 @@ type bpfPrefix struct {
 const (
 	bpfMapLpmPrefixes   = "lpm_prefixes"
 	bpfMapLruBuckets    = "lru_buckets"
+	bpfMapTcUnderTest   = "tc_under_test"
 	bpfMapUnderTest     = "under_test"
 	bpfProgClockAndDrop = "clock_and_drop"
 	bpfProgClockOnly    = "clock_only"
@@ -34,6 +35,9 @@ const (
 	bpfProgLru          = "lru"
 	bpfProgNothing      = "nothing"
 	bpfProgSweep        = "sweep"
+	bpfProgTcClockOnly  = "tc_clock_only"
+	bpfProgTcDropAll    = "tc_drop_all"
+	bpfProgTcHarness    = "tc_harness"
 	bpfVarBurstTime     = "burst_time"
 	bpfVarOctaves       = "octaves"
 	bpfVarPacketTime    = "packet_time"
@@ -90,6 +94,9 @@ type bpfProgramSpecs struct {
 	Lru          *ebpf.ProgramSpec `ebpf:"lru"`
 	Nothing      *ebpf.ProgramSpec `ebpf:"nothing"`
 	Sweep        *ebpf.ProgramSpec `ebpf:"sweep"`
+	TcClockOnly  *ebpf.ProgramSpec `ebpf:"tc_clock_only"`
+	TcDropAll    *ebpf.ProgramSpec `ebpf:"tc_drop_all"`
+	TcHarness    *ebpf.ProgramSpec `ebpf:"tc_harness"`
 }
 
 // bpfMapSpecs contains maps before they are loaded into the kernel.
@@ -98,6 +105,7 @@ type bpfProgramSpecs struct {
 type bpfMapSpecs struct {
 	LpmPrefixes *ebpf.MapSpec `ebpf:"lpm_prefixes"`
 	LruBuckets  *ebpf.MapSpec `ebpf:"lru_buckets"`
+	TcUnderTest *ebpf.MapSpec `ebpf:"tc_under_test"`
 	UnderTest   *ebpf.MapSpec `ebpf:"under_test"`
 }
 
@@ -133,6 +141,7 @@ func (o *bpfObjects) Close() error {
 type bpfMaps struct {
 	LpmPrefixes *ebpf.Map `ebpf:"lpm_prefixes"`
 	LruBuckets  *ebpf.Map `ebpf:"lru_buckets"`
+	TcUnderTest *ebpf.Map `ebpf:"tc_under_test"`
 	UnderTest   *ebpf.Map `ebpf:"under_test"`
 }
 
@@ -140,6 +149,7 @@ func (m *bpfMaps) Close() error {
 	return _BpfClose(
 		m.LpmPrefixes,
 		m.LruBuckets,
+		m.TcUnderTest,
 		m.UnderTest,
 	)
 }
@@ -166,6 +176,9 @@ type bpfPrograms struct {
 	Lru          *ebpf.Program `ebpf:"lru"`
 	Nothing      *ebpf.Program `ebpf:"nothing"`
 	Sweep        *ebpf.Program `ebpf:"sweep"`
+	TcClockOnly  *ebpf.Program `ebpf:"tc_clock_only"`
+	TcDropAll    *ebpf.Program `ebpf:"tc_drop_all"`
+	TcHarness    *ebpf.Program `ebpf:"tc_harness"`
 }
 
 func (p *bpfPrograms) Close() error {
@@ -178,6 +191,9 @@ func (p *bpfPrograms) Close() error {
 		p.Lru,
 		p.Nothing,
 		p.Sweep,
+		p.TcClockOnly,
+		p.TcDropAll,
+		p.TcHarness,
 	)
 }
 

@@ -77,9 +77,11 @@ var limiters = []limiter{
 	},
 }
 
-func enforceByPolicer(bed *testbed.Bed, l limit) error {
-	return applyText(bed, oneRule(fmt.Sprintf("per: src, rate: %d/%s, burst: %d, max-flows: %d, conform: %s",
-		l.rate, l.period, l.burst, l.room, l.ifConforming("pass", "drop"))))
+func enforceByPolicer(bed *testbed.Bed, l limit) error { return applyText(bed, l.policy()) }
+
+func (l limit) policy() string {
+	return oneRule(fmt.Sprintf("per: src, rate: %d/%s, burst: %d, max-flows: %d, conform: %s",
+		l.rate, l.period, l.burst, l.room, l.ifConforming("pass", "drop")))
 }
 
 // clockReader limits nothing, but shows the least time that an exact limiter in XDP can add.

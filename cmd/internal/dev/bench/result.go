@@ -114,6 +114,8 @@ func (r *result) verdict() string {
 		outcome = "MISSED"
 	}
 	switch {
+	case r.Target.AtLeast > 0 && r.Target.AtMost == 0:
+		return fmt.Sprintf("≥ %g: %s", r.Target.AtLeast, outcome)
 	case r.Target.AtLeast > 0:
 		return fmt.Sprintf("%g to %g: %s", r.Target.AtLeast, r.Target.AtMost, outcome)
 	case r.Target.AtMost > 0:

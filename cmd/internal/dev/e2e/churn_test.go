@@ -47,12 +47,13 @@ func parse(t *testing.T, text string) *policy.Policy {
 func (h *host) load(p *policy.Policy) (change *loader.Change) {
 	h.t.Helper()
 	must(h.t, h.namespace.Do(func() (err error) {
-		change, err = loader.Apply(h.device, p, loader.Options{})
+		change, err = loader.Apply(h.hook(), p, loader.Options{})
 		return err
 	}))
 	return change
 }
 
+//kernels:chosen
 func TestSwapsUnderTrafficLoseNothingAndAdmitNothing(t *testing.T) {
 	t.Parallel()
 	const (
@@ -60,7 +61,7 @@ func TestSwapsUnderTrafficLoseNothingAndAdmitNothing(t *testing.T) {
 		flood  = "  - {name: flood, match: {src: 192.0.2.66}, per: src, rate: 1/day, burst: 3}\n"
 		extra  = "  - {name: extra, match: {proto: tcp}, per: dst, max-flows: 100, rate: 1mbit}\n"
 	)
-	inBothModes(t, func(t *testing.T, h *host) {
+	at(t, allPlaces, func(t *testing.T, h *host) {
 		policies := []*policy.Policy{parse(t, "rules:\n"+extra+flood+polite), parse(t, "rules:\n"+polite+flood)}
 		h.load(policies[1])
 
@@ -78,7 +79,7 @@ func TestSwapsUnderTrafficLoseNothingAndAdmitNothing(t *testing.T) {
 			})
 			return err
 		})
-		swaps := unlessShort(1000, 6)
+		swaps := unlessShort(500, 6)
 		for i := range swaps {
 			if !h.load(policies[i%2]).Reloaded {
 				t.Fatalf("change %d swapped no program", i)

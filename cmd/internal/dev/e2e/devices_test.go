@@ -22,7 +22,7 @@ var attachFlags = map[string]int{"native": nl.XDP_FLAGS_DRV_MODE, "generic": nl.
 func (h *host) attachForeign(flags int) netlink.LinkXdp {
 	const xdpPass = 2
 	foreign, err := ebpf.NewProgram(&ebpf.ProgramSpec{
-		Name: "other_firewall", Type: ebpf.XDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, xdpPass), asm.Return()},
+		Name: otherTool, Type: ebpf.XDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, xdpPass), asm.Return()},
 	})
 	must(h.t, err)
 	defer foreign.Close()
@@ -37,7 +37,7 @@ func TestForeignProgramIsNamedAndLeftAlone(t *testing.T) {
 		t.Run(mode, func(t *testing.T) {
 			h := newHost(t)
 			before := h.attachForeign(flags)
-			for _, args := range []string{"attach b0", threeEach, "apply b0 " + file(t, firstPolicy), "detach b0"} {
+			for _, args := range []string{"attach b0 --mode native", threeEach + " --mode generic", "apply b0 --mode native " + file(t, firstPolicy), "detach b0"} {
 				h.policer(args).exits(1).remarks("other_firewall")
 				if after := h.xdp(); after != before {
 					t.Fatalf("%s changed the device's program from %+v to %+v", args, before, after)
@@ -63,7 +63,7 @@ func TestProgramOnAnUpperDeviceBlocksSwapsButNotRateEdits(t *testing.T) {
 	h := newHost(t)
 	h.addBridge()
 	h.ok(threeEach)
-	h.ok("attach br0")
+	h.ok("attach br0 --mode generic")
 	for _, args := range []string{"apply b0 " + file(t, firstPolicy), "detach b0"} {
 		h.policer(args).exits(1).remarks("upper device", "first detach").saysOneLine()
 	}
@@ -75,23 +75,6 @@ func TestProgramOnAnUpperDeviceBlocksSwapsButNotRateEdits(t *testing.T) {
 	h.ok("detach b0")
 }
 
-func TestBridgeFallsBackToGenericMode(t *testing.T) {
-	t.Parallel()
-	h := newHost(t)
-	h.addBridge()
-	h.device = "br0"
-	const kernelsReason = "does not support XDP in native mode"
-
-	h.policer("attach br0 --mode native").exits(1).remarks(kernelsReason)
-	h.wantShown(noPolicer)
-
-	h.ok(strings.Replace(threeEach, "b0", "br0", 1)).remarks("generic", kernelsReason)
-	h.wantMode("generic")
-	wantPhrases(t, h.ok("status br0").output(), "generic", kernelsReason)
-	h.receiveAgain()
-	h.wantThreeEach()
-}
-
 // receiveAgain counts on the host's device, wherever that now is.
 func (h *host) receiveAgain() {
 	h.t.Helper()
@@ -99,18 +82,6 @@ func (h *host) receiveAgain() {
 	must(h.t, err)
 	h.t.Cleanup(receiver.Close)
 	h.receiver = receiver
-}
-
-func TestTunIsRefused(t *testing.T) {
-	t.Parallel()
-	h := newHost(t)
-	tun := &netlink.Tuntap{LinkAttrs: netlink.LinkAttrs{Name: "tun0"}, Mode: netlink.TUNTAP_MODE_TUN}
-	must(t, h.namespace.Do(func() error { return netlink.LinkAdd(tun) }))
-	h.device = "tun0"
-	h.policer("attach tun0").exits(1).remarks("tun0", "Ethernet")
-	if h.xdp().Attached {
-		t.Error("a program was attached")
-	}
 }
 
 func TestUnknownDeviceIsNamed(t *testing.T) {
@@ -175,9 +146,10 @@ func TestPolicerFollowsItsDevice(t *testing.T) {
 	}
 }
 
+//kernels:chosen
 func TestRecreatedDeviceHasNoPolicer(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, h *host) {
+	at(t, allPlaces, func(t *testing.T, h *host) {
 		h.ok(threeEach)
 		attached, index := h.objects(), h.link().Attrs().Index
 		must(t, h.namespace.Netlink.LinkDel(h.link()))
@@ -190,6 +162,26 @@ func TestRecreatedDeviceHasNoPolicer(t *testing.T) {
 		h.wantShown(noPolicer)
 		h.ok(threeEach)
 	})
+}
+
+//kernels:chosen
+func TestTCModeFollowsItsDevice(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.ok(threeEach + " --mode tc")
+	h.ok("set b0:egress out --rate 1mbit")
+	must(t, h.namespace.Netlink.LinkSetDown(h.link()))
+	must(t, h.namespace.Netlink.LinkSetName(h.link(), "wan"))
+	if list := h.statuses("wan"); len(list) != 2 {
+		t.Fatalf("after a rename, status lists %+v", list)
+	}
+
+	// A move takes a device's qdiscs away, and with clsact the policer.
+	elsewhere := newHost(t)
+	must(t, h.namespace.Move("wan", elsewhere.namespace))
+	if list, hasTCX := elsewhere.statuses("wan"), len(waysToJoin(t)) > 1; len(list) != map[bool]int{true: 2}[hasTCX] {
+		t.Errorf("after a move, status lists %+v; the kernel has tcx: %v", list, hasTCX)
+	}
 }
 
 func TestIPLinkIsTheEmergencySwitch(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 // transition is a command, and the state that it starts from.
 type transition struct {
-	name, mode string
+	name, place string
 	// from is a policy, or noPolicer.
 	from, args string
 }
@@ -27,9 +27,12 @@ func transitions(t *testing.T) []transition {
 		{"apply with more room", "generic", firstPolicy, "apply b0 --max-flows 100000 " + second},
 		{"detach", "native", firstPolicy, "detach b0"},
 		{"detach", "generic", firstPolicy, "detach b0"},
+		{"first set", "egress", noPolicer, threeEach},
+		{"apply", "tc", firstPolicy, "apply b0 " + second},
+		{"detach", "egress", firstPolicy, "detach b0"},
 	}, []transition{
 		{"rate edit", "native", firstPolicy, "set b0 web --rate 2/hour --burst 7"},
-		{"detach", "native", firstPolicy, "detach b0"},
+		{"detach", "egress", firstPolicy, "detach b0"},
 	})
 }
 
@@ -37,13 +40,13 @@ func transitions(t *testing.T) []transition {
 // The test calls prepare whenever it wants the starting state.
 func forEachTransition(t *testing.T, test func(h *host, args string, prepare func(), before, after string)) {
 	for _, tr := range transitions(t) {
-		t.Run(tr.name+" "+tr.mode, func(t *testing.T) {
+		t.Run(tr.name+" "+tr.place, func(t *testing.T) {
 			t.Parallel()
-			h := newHost(t)
+			h := hostAt(t, tr.place)
 			prepare := func() {
 				h.ok("detach b0")
 				if tr.from != noPolicer {
-					h.ok("apply b0 --mode " + tr.mode + " " + file(t, tr.from))
+					h.ok("apply b0 --mode " + modeAt(tr.place) + " " + file(t, tr.from))
 				}
 			}
 			prepare()
@@ -164,7 +167,7 @@ func TestForeignProgramThatComesMidwayIsLeftAlone(t *testing.T) {
 		t.Run(mode, func(t *testing.T) {
 			h := newHost(t)
 			var foreign netlink.LinkXdp
-			h.midway(func() { foreign = h.attachForeign(flags) }).exits(1).remarks("b0").saysOneLine()
+			h.midway(func() { foreign = h.attachForeign(flags) }).exits(0).remarks("fell back to tc mode")
 			if now := h.xdp(); now != foreign {
 				t.Errorf("set changed the device's program from %+v to %+v", foreign, now)
 			}

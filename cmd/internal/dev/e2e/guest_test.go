@@ -70,8 +70,9 @@ func TestVirtioJumboFramesAreChargedInFull(t *testing.T) {
 	attach := h.ok("attach b0")
 	release := command(t, "uname -r")
 	if strings.HasPrefix(h.run(release).exits(0).output(), "6.1.") {
-		attach.remarks("generic", "MTU")
-		h.wantMode("generic")
+		attach.remarks("tc mode", "MTU", "virtio_net needs")
+		h.wantMode("tc")
+		h.receiveBehindTC()
 	} else {
 		h.wantMode("native")
 	}
@@ -96,7 +97,7 @@ func TestRealVLANDevices(t *testing.T) {
 	}
 	h.ok("set b0 seven --vlan 7 --proto udp --rate 1/hour --burst 3")
 	h.wantMode("native")
-	h.ok("set v8 stacked --proto udp --rate 1/hour --burst 5").remarks("generic")
+	h.ok("set v8 stacked --mode generic --proto udp --rate 1/hour --burst 5")
 
 	for vlan, want := range map[byte]uint64{7: 3, 8: 5} {
 		behind, err := h.bed.ReceiveOn(h.namespace, fmt.Sprint("v", vlan))

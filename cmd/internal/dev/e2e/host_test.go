@@ -25,6 +25,7 @@ type host struct {
 	receiver   *testbed.Receiver
 	namespace  *testbed.Namespace
 	device     string
+	egress     bool
 	lastSource netip.Addr
 }
 
@@ -39,16 +40,9 @@ func hostOn(t *testing.T, bed *testbed.Bed) *host {
 
 var attachModes = map[string]uint32{"native": nl.XDP_ATTACHED_DRV, "generic": nl.XDP_ATTACHED_SKB}
 
-// inBothModes runs a test on a host that has an empty policer, in each mode.
+// inBothModes runs a test on a host that has an empty policer, in each mode of XDP.
 func inBothModes(t *testing.T, test func(t *testing.T, h *host)) {
-	for _, mode := range []string{"native", "generic"} {
-		t.Run(mode, func(t *testing.T) {
-			h := newHost(t)
-			h.ok("attach b0 --mode " + mode)
-			h.wantMode(mode)
-			test(t, h)
-		})
-	}
+	at(t, []string{"native", "generic"}, test)
 }
 
 func (h *host) run(p *process) *process {
@@ -58,7 +52,7 @@ func (h *host) run(p *process) *process {
 
 func (h *host) policer(args string) *process {
 	h.t.Helper()
-	return h.run(policer(h.t, args))
+	return h.run(h.command(args))
 }
 
 func (h *host) ok(args string) *process {
@@ -77,7 +71,7 @@ const noPolicer = "(no policer)"
 func (h *host) shown() string {
 	h.t.Helper()
 	show := h.policer("show " + h.device)
-	if h.xdp().ProgId == 0 {
+	if h.program() == 0 {
 		show.exits(1).remarks("no policer")
 		return noPolicer
 	}
@@ -110,7 +104,7 @@ func (h *host) status() status {
 // wantMode asks both the kernel and status.
 func (h *host) wantMode(mode string) {
 	h.t.Helper()
-	if kernel, said := h.xdp().AttachMode, h.status().Mode; kernel != attachModes[mode] || said != mode {
+	if kernel, said := h.xdp().AttachMode, h.status().Mode; kernel != attachModes[mode] || h.program() == 0 || said != mode {
 		h.t.Fatalf("the kernel has attach mode %d and status says %s, want %s", kernel, said, mode)
 	}
 }
@@ -184,7 +178,7 @@ type objects struct {
 
 func (h *host) objects() objects {
 	h.t.Helper()
-	return objectsOf(h.t, ebpf.ProgramID(h.xdp().ProgId))
+	return objectsOf(h.t, h.program())
 }
 
 func objectsOf(t *testing.T, id ebpf.ProgramID) objects {

@@ -37,7 +37,7 @@ func (c call) isBPF(commands ...uint64) bool {
 
 func (c call) mayChangeState() bool {
 	return !c.isBPF(unix.BPF_MAP_LOOKUP_ELEM, unix.BPF_MAP_LOOKUP_BATCH, unix.BPF_MAP_GET_NEXT_KEY, unix.BPF_OBJ_GET_INFO_BY_FD,
-		unix.BPF_PROG_GET_FD_BY_ID, unix.BPF_MAP_GET_FD_BY_ID, unix.BPF_BTF_GET_FD_BY_ID, unix.BPF_BTF_LOAD)
+		unix.BPF_PROG_GET_FD_BY_ID, unix.BPF_MAP_GET_FD_BY_ID, unix.BPF_BTF_GET_FD_BY_ID, unix.BPF_BTF_LOAD, unix.BPF_PROG_QUERY)
 }
 
 // intercept runs the binary, and shows each intercepted call to decide before the
@@ -45,7 +45,7 @@ func (c call) mayChangeState() bool {
 // filter does the stopping because, unlike a count in strace, it spans all threads.
 func (h *host) intercept(args string, decide func(*os.Process, call) unix.Errno) *process {
 	h.t.Helper()
-	p := policer(h.t, args)
+	p := h.command(args)
 	// A signal would restart a waiting call, which would then be seen twice.
 	p.Env = append(os.Environ(), "GODEBUG=asyncpreemptoff=1")
 

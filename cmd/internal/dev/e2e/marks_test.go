@@ -28,11 +28,11 @@ type listener struct {
 }
 
 func forEachFamily(t *testing.T, test func(l listener)) {
-	inBothModes(t, func(t *testing.T, h *host) {
+	at(t, allPlaces, func(t *testing.T, h *host) {
 		must(t, h.bed.Address())
 		for network, peer := range map[string]netip.Addr{"udp4": testbed.PeerIPv4, "udp6": testbed.PeerIPv6} {
 			l := listener{host: h, peer: peer}
-			must(t, h.namespace.Do(func() (err error) {
+			must(t, h.bed.Inside.Do(func() (err error) {
 				l.socket, err = net.ListenUDP(network, &net.UDPAddr{Port: 9000})
 				return err
 			}))
@@ -91,10 +91,10 @@ func (l listener) nextClass() (byte, error) {
 func TestMarkedPacketsReachASocket(t *testing.T) {
 	t.Parallel()
 	forEachFamily(t, func(l listener) {
-		l.apply("rules: [{name: dscp, rate: 1/hour, burst: 2, conform: dscp af11, exceed: dscp af12}]")
+		l.apply("rules: [{name: dscp, match: {proto: udp}, rate: 1/hour, burst: 2, conform: dscp af11, exceed: dscp af12}]")
 		l.wantClasses(100, []byte{0, ect0, af13 | ce}, []byte{af11, af11 | ect0, af12 | ce})
 
-		l.apply("rules: [{name: ecn, rate: 1/hour, burst: 1, exceed: ecn}]")
+		l.apply("rules: [{name: ecn, match: {proto: udp}, rate: 1/hour, burst: 1, exceed: ecn}]")
 		l.wantClasses(100, []byte{ect0, af11 | ect0, af12}, []byte{ect0, af11 | ce})
 	})
 }

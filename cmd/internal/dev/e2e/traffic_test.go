@@ -51,8 +51,9 @@ func (h *host) wantFloodHeld(frames ...[]byte) {
 	}
 }
 
+//kernels:chosen
 func TestTwoCPUsFloodOneKey(t *testing.T) {
-	inBothModes(t, func(_ *testing.T, h *host) {
+	at(t, []string{"native", "generic", "egress"}, func(_ *testing.T, h *host) {
 		h.ok(fmt.Sprintf("set b0 web --per src --rate %dpps --burst 1s", floodRate))
 		h.wantFloodHeld(testbed.From("192.0.2.1"))
 	})
@@ -113,7 +114,7 @@ func (h *host) wantJumboCharged() {
 
 func TestCatchAllLeavesNeighborsReachable(t *testing.T) {
 	t.Parallel()
-	inBothModes(t, func(t *testing.T, h *host) {
+	at(t, allPlaces, func(t *testing.T, h *host) {
 		must(t, h.bed.Address())
 		h.ok("set b0 all --rate 1/day --burst 1")
 		must(t, h.bed.Send(testbed.From("192.0.2.1")))

@@ -2,7 +2,6 @@ package testbed
 
 import (
 	"errors"
-	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -42,8 +41,9 @@ func (b *Bed) Transfer(length time.Duration) (arrived int64, within time.Duratio
 			}
 		}
 	}()
-	if err = receiver.SetReadDeadline(time.Now().Add(length)); err == nil {
-		arrived, err = io.Copy(io.Discard, receiver)
+	err = receiver.SetReadDeadline(time.Now().Add(length))
+	for block, n := make([]byte, 128<<10), 0; err == nil; arrived += int64(n) {
+		n, err = receiver.Read(block)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = nil
