@@ -108,6 +108,8 @@ static __always_inline __u64 free_ways(struct set *set, struct shape s, __u64 no
 		const struct bucket *slot = slot_at(set, s, way);
 		__u64 filling = (now - slot[0].full_at) | (now - slot[s.buckets >> 1 & 1].full_at);
 
+		if (s.buckets > 2 && uses(USES_BANS))
+			filling |= now - slot[2].full_at;
 		filling >>= 63;
 		barrier_var(filling);
 		taken |= filling << way;

@@ -66,6 +66,7 @@ enum feature {
 	USES_COLOR_AWARENESS = 1 << 14,
 	USES_MANY_RULES = 1 << 15,
 	USES_LEASES = 1 << 16,
+	USES_BANS = 1 << 20,
 	/* From Linux 6.2, a program may read the kernel's own record of a frame. */
 	USES_FRAME_FLAGS = 1U << 31,
 };
@@ -336,7 +337,9 @@ struct rule {
 	/* Heap addresses, or 0: of a second struct counters for each CPU, and of other state. */
 	__u32 more_counters;
 	__u32 annex;
-	__u64 spare[7];
+	/* The nanoseconds for which a flow that its own meter refuses is banned, or 0. */
+	__u64 ban;
+	__u64 spare[6];
 };
 ASSERT_SIZE(rule, 320);
 

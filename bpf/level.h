@@ -2,6 +2,7 @@
 /* One try at metering a packet at one level, with any meter and in any state of its sets. */
 #pragma once
 
+#include "ban.h"
 #include "borrow.h"
 #include "settle.h"
 
@@ -177,6 +178,32 @@ __noinline __s32 try_place(const struct rule *r, struct packet *p)
 	return answer;
 }
 
+/* Refuses a banned flow's packet, or bans the flow. Returns GREEN to leave it to try_place. */
+__noinline __s32 try_ban(const struct rule *r, struct packet *p)
+{
+	if (!r || !p)
+		return UNDECIDED;
+	struct visit *v = &p->visit;
+	struct shape s = shape_for(r, v->request);
+	struct place at;
+
+	if (!may_ban(r, s))
+		return GREEN;
+	if (!reopen_place(v, s, &at))
+		return UNDECIDED;
+	/* No ban starts without the lock, and what a flow has borrowed is charged first. */
+	if (meets_held_set(v))
+		return is_banned(&at, s) ? if_unchanged(&at, RED) : GREEN;
+	if (unlikely(v->owed))
+		return GREEN;
+	if (is_banned(&at, s))
+		return refuse(&at, s, v->request);
+	price(r, p, &v->reading);
+	if (judge(r, at.slot, &v->reading) != RED)
+		return GREEN;
+	return ban(r, &at, s, &(struct key){ v->first_word, v->other_words, v->family });
+}
+
 /* Looks the rule up afresh, since a try can fail for having met a later edit. */
 static __always_inline __u32 try_level(struct packet *p)
 {
@@ -186,5 +213,7 @@ static __always_inline __u32 try_level(struct packet *p)
 		return UNDECIDED;
 	__u32 answer = find_place(r, p);
 
+	if (uses(USES_BANS) && r->ban && answer == GREEN)
+		answer = try_ban(r, p);
 	return likely(answer == GREEN) ? (__u32)try_place(r, p) : answer;
 }

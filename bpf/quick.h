@@ -4,6 +4,7 @@
  * Each takes the steps of try_level with a shape that the compiler knows, and makes no call. */
 #pragma once
 
+#include "ban.h"
 #include "lease.h"
 #include "settle.h"
 
@@ -59,11 +60,13 @@ static __always_inline __u32 settle(const struct rule *r, const struct packet *p
 {
 	struct reading m = { .now = at->now };
 
+	if (may_ban(r, s) && is_banned(at, s))
+		return refuse(at, s, request);
 	price(r, p, &m);
 	enum color color = is_plain ? token_bucket(r, at->slot, &m) : judge(r, at->slot, &m);
 
 	if (color == RED)
-		return request & IS_ASSURED ? UNDECIDED : refuse(at, s, request);
+		return request & IS_ASSURED || may_ban(r, s) ? UNDECIDED : refuse(at, s, request);
 	if (request & ONLY_LOOK)
 		return if_unchanged(at, color);
 	if (!lock_and_charge(r, at, s, k, &m, is_plain))

@@ -114,7 +114,12 @@ static __always_inline struct bucket *slot_at(struct set *set, struct shape s, _
 	barrier_var(bytes);
 	/* The cast changes nothing, but older verifiers know no bound for a product of variables.
 	 */
-	return (struct bucket *)((__u8 *)(set + 1) + (__u8)(way * bytes));
+	if (!uses(USES_BANS))
+		return (struct bucket *)((__u8 *)(set + 1) + (__u8)(way * bytes));
+	/* With a ban, the last slot can start past what the cast holds. */
+	__u8 rest = way * (bytes - sizeof(struct bucket));
+
+	return (struct bucket *)((__u8 *)(set + 1) + rest) + way;
 }
 
 static __always_inline __u64 *key_in(struct bucket *slot, struct shape s)

@@ -2,6 +2,7 @@ package loader
 
 import (
 	"errors"
+	"net/netip"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -23,6 +24,11 @@ func (s *Simulator) View(t *testing.T, now uint64) *Policer {
 	view := viewOf(s.instance, func() uint64 { return now })
 	t.Cleanup(view.heap.Close)
 	return view
+}
+
+// Reset is [Reset] in the viewed simulator.
+func (p *Policer) Reset(name string, only ...netip.Prefix) (flows, bans int, err error) {
+	return p.reset(name, only)
 }
 
 func (s *Simulator) Program() *ebpf.Program { return s.instance.Program }

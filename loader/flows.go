@@ -7,6 +7,7 @@ import (
 	"iter"
 	"math/bits"
 	"net/netip"
+	"time"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/compile"
@@ -23,6 +24,8 @@ type Flow struct {
 	// Refused counts its packets with the worst outcome since it took its slot.
 	// It is exact up to 512, and beyond that an estimate within a few percent.
 	Refused uint64
+	// BannedFor is what is left of its ban, or 0.
+	BannedFor time.Duration
 }
 
 // Table tells how full the room of a rule or group with a flow key is.
@@ -30,11 +33,11 @@ type Table struct {
 	Name string
 	// Flows may exceed MaxFlows, which is the number that is all but sure to fit.
 	Flows, MaxFlows uint32
+	// Banned is how many of the flows are.
+	Banned uint32
 }
 
-// Flows yields, in no order, the flows of a rule or group whose buckets are not
-// full. One without a flow key has a single flow. Use it before [Policer.Close].
-func (p *Policer) Flows(name string) (iter.Seq[Flow], error) {
+func (p *Policer) indexOf(name string) (int, error) {
 	if p.named == nil {
 		p.named = map[string]int{}
 		for i, rule := range p.entries {
@@ -43,7 +46,17 @@ func (p *Policer) Flows(name string) (iter.Seq[Flow], error) {
 	}
 	i, known := p.named[name]
 	if !known {
-		return nil, fmt.Errorf("%s has no rule or group named %q", p.Device.Hook(), name)
+		return 0, fmt.Errorf("%s has no rule or group named %q", p.Device.Hook(), name)
+	}
+	return i, nil
+}
+
+// Flows yields, in no order, the flows of a rule or group that are banned or whose buckets
+// are not full. One without a flow key has a single flow. Use it before [Policer.Close].
+func (p *Policer) Flows(name string) (iter.Seq[Flow], error) {
+	i, err := p.indexOf(name)
+	if err != nil {
+		return nil, err
 	}
 	rule, c := p.entries[i], &p.instance.Rules[i]
 	slots, err := p.heap.LiveSlots(c, p.now)
@@ -64,7 +77,7 @@ func (p *Policer) Flows(name string) (iter.Seq[Flow], error) {
 	return func(yield func(Flow) bool) {
 		for s := range slots {
 			flow := flowOf(rule.Per, s.Family(), layout.Fields(s.Key))
-			flow.Tokens, flow.Refused = s.Tokens(), shared
+			flow.Tokens, flow.Refused, flow.BannedFor = s.Tokens(), shared, s.BannedFor()
 			if c.KeyWords > 0 {
 				flow.Refused = s.Refusals()
 			}
@@ -87,8 +100,10 @@ func (p *Policer) Tables() ([]Table, error) {
 			return nil, err
 		}
 		t := Table{Name: rule.Name, MaxFlows: cmp.Or(rule.MaxFlows, p.instance.Record.MaxFlows)}
-		for range slots {
-			t.Flows++
+		for s := range slots {
+			if t.Flows++; s.BannedFor() > 0 {
+				t.Banned++
+			}
 		}
 		tables = append(tables, t)
 	}

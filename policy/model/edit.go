@@ -39,15 +39,15 @@ func inheritByName(levels, before []level, now uint64) {
 func (l *level) inherit(old *level, now uint64) {
 	l.counters = old.counters
 	l.inheritShares(old)
-	if l.Meter() != old.Meter() || l.Window != old.Window || l.Per != old.Per || l.MaxFlows != old.MaxFlows ||
+	if l.Meter() != old.Meter() || l.Window != old.Window || l.Per != old.Per || l.MaxFlows != old.MaxFlows || (l.Ban == 0) != (old.Ban == 0) ||
 		cmp.Or(l.Rate.Unit, l.Guarantee.Unit) != cmp.Or(old.Rate.Unit, old.Guarantee.Unit) {
 		return
 	}
-	l.account = old.account
+	l.account, l.bans = old.account, old.bans
 	if l.queues != nil && old.queues != nil {
 		l.queues = old.queues
 	}
-	for _, flow := range append(old.limit.liveFlows(now), old.guarantee.liveFlows(now)...) {
+	for _, flow := range slices.Concat(old.limit.liveFlows(now), old.guarantee.liveFlows(now), old.bans.liveFlows(now)) {
 		l.limit.inherit(old.limit, flow, now)
 		l.guarantee.inherit(old.guarantee, flow, now)
 	}

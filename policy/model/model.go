@@ -35,6 +35,7 @@ type level struct {
 	// longestWait is 0 unless the level delays packets, or is above a rule that does.
 	longestWait uint64
 	queues      *queues
+	bans        bans
 	shares
 	// sharer is nil unless the level is fair.
 	sharer sharer
@@ -160,6 +161,7 @@ func (m *Policer) meter(rule *level, p *packet) (outcome policy.Outcome, refuser
 		}
 		b := rule.limit.bill(m.now, p, rule.Overhead, arrives)
 		rule.share(&b, m.now, p, nil)
+		rule.enforceBan(&b, m.now, p)
 		if outcome = b.outcome; outcome == rule.Worst() {
 			return outcome, nil
 		}

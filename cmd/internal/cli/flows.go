@@ -22,8 +22,9 @@ func newFlowsCommand() *cobra.Command {
 		Use:   "flows DEV",
 		Short: "List the flows that hold a bucket, most refused first",
 		Long: `Flows lists each bucket that is not full, with its tokens left and the packets that
-it has refused. A flow whose bucket has refilled is no longer listed. Refusals are
-exact up to 512; above that they are estimates, marked with ~.`,
+it has refused. A flow whose bucket has refilled is no longer listed, unless it is
+banned: then the time left stands in place of its tokens. Refusals are exact
+up to 512; above that they are estimates, marked with ~.`,
 		Example:           "  policer flows eth0\n  policer flows eth0 --rule dns --limit 100 --json",
 		Args:              operands("DEV"),
 		ValidArgsFunction: completeDevices,

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/netip"
 	"strconv"
+	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
@@ -17,7 +18,10 @@ const exactRefusals = 512
 // Estimated reports whether Refused comes from a sample.
 func (f *Flow) Estimated() bool { return f.Refused > exactRefusals }
 
-// Columns returns the rule, the key, the tokens left and the refusals, as text.
+// bannedSeconds rounds up, so that a ban never shows as 0.
+func (f *Flow) bannedSeconds() int64 { return int64((f.BannedFor + time.Second - 1) / time.Second) }
+
+// Columns returns the rule, the key, the tokens or the ban left, and the refusals, as text.
 func (f *Flow) Columns() [4]string {
 	key := model.Flow{Src: f.Src, Dst: f.Dst, SrcPort: f.SrcPort, DstPort: f.DstPort, VLAN: f.VLAN, Proto: f.Proto}
 	amount := report.Count
@@ -27,6 +31,9 @@ func (f *Flow) Columns() [4]string {
 	tokens, refused := amount(uint64(max(f.Tokens, -f.Tokens))), report.Count(f.Refused)
 	if f.Tokens < 0 {
 		tokens = "-" + tokens
+	}
+	if f.BannedFor > 0 {
+		tokens = "banned " + (time.Duration(f.bannedSeconds()) * time.Second).String()
 	}
 	if f.Estimated() {
 		refused = report.Estimate(f.Refused)
@@ -97,6 +104,9 @@ func (f *Flow) appendJSON(b []byte) []byte {
 	b = strconv.AppendUint(append(b, `,"refused":`...), f.Refused, 10)
 	if f.Estimated() {
 		b = append(b, `,"estimated":true`...)
+	}
+	if f.BannedFor > 0 {
+		b = strconv.AppendInt(append(b, `,"banned_for":`...), f.bannedSeconds(), 10)
 	}
 	return append(b, '}')
 }

@@ -58,6 +58,11 @@ func ruleFamilies() []family {
 			s.put(m.of(l.counters.Marked), l.label)
 		}))
 	}
+	all = append(all, rule.gauge("banned_flows", "Flows that are banned now.", func(s *sink, l *level) {
+		if l.Ban != 0 {
+			s.put(float64(l.table.Banned), l.label)
+		}
+	}))
 	all = append(all, rule.counter("refused_packets", "Packets given the worst outcome, by the rule's own meter or by a group.", func(s *sink, l *level) {
 		s.put(float64(report.RefusedBySelf(l.Rule, l.counters).Packets), l.label, label{"by", "self"})
 		if l.Parent != "" {

@@ -31,6 +31,7 @@ rules:
   - {name: web, match: {dport: 9000}, per: src, max-flows: 1000, rate: 1/hour, burst: 3, parent: nets, conform: dscp af11}
   - {name: two, match: {dport: 1}, rate: 8mbit, peak-rate: 16mbit, guarantee: 1mbit, parent: uplink}
   - {name: one, match: {dport: 2}, rate: 10pps, excess-burst: 2s}
+  - {name: bans, match: {dport: 4}, per: src, max-flows: 10, rate: 1pps, ban: 1m}
   - {name: window, match: {dport: 3}, rate: 10pps, algorithm: fixed-window, window: 1s}
 `
 

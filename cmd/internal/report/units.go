@@ -127,5 +127,8 @@ func Limit(r *policy.Rule) string {
 	if r.Per != (policy.FlowKey{}) {
 		limit += " per " + Setting(&policy.Rule{Per: r.Per}, "per")
 	}
+	if r.Ban != 0 {
+		limit += ", ban " + Setting(&policy.Rule{Ban: r.Ban}, "ban")
+	}
 	return limit
 }

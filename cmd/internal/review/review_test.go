@@ -105,6 +105,9 @@ func TestMistakesWithinOneRule(t *testing.T) {
 		"rate: 1mbit, conform: drop, exceed: pass":                 "drops slower traffic",
 		"rate: 1pps, peak-rate: 2pps, exceed: drop, violate: pass": "drops slower traffic",
 		"match: {family: other}, conform: dscp ef":                 "marks the IP header",
+		"per: src, rate: 1pps, ban: 1m, exceed: pass":              "the ban of rule a stops nothing",
+		"per: src, rate: 1mbit, ban: 1m":                           "bans every long TCP transfer",
+		"match: {proto: udp}, per: src, rate: 1mbit, ban: 1m":      "",
 		"rate: 1pps, overhead: -14":                                "overhead of rule a has no effect",
 
 		"rate: 50mbit, burst: 32k":                                          "a: the burst holds only 5.12 ms of the rate of 50mbit, so TCP may get as little as 2.6%",

@@ -149,6 +149,7 @@ const (
 	CFeatureUSES_COLOR_AWARENESS CFeature = 16384
 	CFeatureUSES_MANY_RULES      CFeature = 32768
 	CFeatureUSES_LEASES          CFeature = 65536
+	CFeatureUSES_BANS            CFeature = 1048576
 	CFeatureUSES_FRAME_FLAGS     CFeature = 2147483648
 )
 
@@ -286,7 +287,8 @@ type CRule struct {
 	LongestRefill  uint64
 	MoreCounters   uint32
 	Annex          uint32
-	Spare          [7]uint64
+	Ban            uint64
+	Spare          [6]uint64
 }
 
 type CRuleFlag uint32

@@ -28,6 +28,9 @@ func compileRule(r *policy.Rule, key *KeyLayout, maxFlows uint32, mayLease bool)
 	if r.Worst() == policy.Violate || meter == policy.Sliding {
 		c.SlotBuckets = 2
 	}
+	if c.Ban = uint64(r.Ban); r.Ban != 0 {
+		c.SlotBuckets++
+	}
 	if key.words > 0 {
 		c.HomeSets, c.SpillSets = tableSize(cmp.Or(r.MaxFlows, maxFlows))
 	}
@@ -35,6 +38,7 @@ func compileRule(r *policy.Rule, key *KeyLayout, maxFlows uint32, mayLease bool)
 	c.Counters, c.Sets = unplaced, unplaced
 	c.Leases = when(abi.CRoute(c.Route) == abi.CRouteROUTE_LEASED, unplaced)
 	setLimits(&c, r)
+	c.LongestRefill = max(c.LongestRefill, c.Ban)
 	if !r.Observe {
 		for i := range c.Action {
 			c.Action[i] = compileAction(r.Action(policy.Conform + policy.Outcome(i)))
@@ -58,6 +62,10 @@ func route(r *policy.Rule, key *KeyLayout, mayLease bool) abi.CRoute {
 		return abi.CRouteROUTE_GENERAL
 	case meter == policy.Unmetered:
 		return abi.CRouteROUTE_UNMETERED
+	case r.Ban != 0 && (key.words > 1 || meter != policy.TwoColor && meter != policy.Fixed):
+		return abi.CRouteROUTE_GENERAL
+	case r.Ban != 0:
+		return abi.CRouteROUTE_ONE_WORD_PAIR
 	case meter == policy.TwoColor:
 		return bucketRoute(key, mayLease)
 	case key.words == 0:
@@ -150,6 +158,10 @@ const NotYetPublished = ^uint64(0)
 // that is an edit, which the program applies to each set as it next meets it.
 func inheritEdits(c, old *abi.CRule) {
 	c.Edit, c.EditedAt, c.Before = old.Edit, old.EditedAt, old.Before
+	if c.Ban != 0 {
+		// Bans that began under a longer time run their course.
+		c.LongestRefill = max(c.LongestRefill, old.LongestRefill)
+	}
 	for i, limit := range c.Limit {
 		// A window holds a plain count, which means the same under any limit.
 		if limit.Num != 0 && limit != old.Limit[i] {
@@ -165,6 +177,7 @@ func features(c *abi.CRule) abi.CFeature {
 		when(c.KeyWords > 1, abi.CFeatureUSES_WIDE_KEYS) |
 		when(abi.CField(c.FirstWord.Field) == abi.CFieldFIELD_TRANSPORT, abi.CFeatureUSES_TRANSPORT_KEYS) |
 		when(c.SlotBuckets > 1, abi.CFeatureUSES_SECOND_BUCKETS) |
+		when(c.Ban != 0, abi.CFeatureUSES_BANS) |
 		when(c.Leases != 0, abi.CFeatureUSES_LEASES) |
 		when(c.Has(abi.CRuleFlagRULE_COUNTS_BYTES), abi.CFeatureUSES_BYTE_RATES) |
 		when(c.Has(abi.CRuleFlagRULE_HAS_PARENT), abi.CFeatureUSES_GROUPS) |

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 )
@@ -11,9 +12,9 @@ import (
 // LiveSlots yields the slots of a rule whose buckets are not full at a time. Each
 // is good until the next.
 func (h *Heap) LiveSlots(c *abi.CRule, now func() uint64) (iter.Seq[*Slot], error) {
-	first, count, ways := c.Sets, uint32(1), 1
+	first, count := c.Sets, uint32(1)
 	if c.KeyWords > 0 {
-		first, count, ways = first+uint32(abi.CConstantSHARED_SET_UNITS), c.HomeSets+c.SpillSets, int(abi.CConstantWAYS)
+		first, count = first+uint32(abi.CConstantSHARED_SET_UNITS), c.HomeSets+c.SpillSets
 	}
 	h.trim()
 	// Mapping every page now leaves nothing to fail later.
@@ -23,20 +24,14 @@ func (h *Heap) LiveSlots(c *abi.CRule, now func() uint64) (iter.Seq[*Slot], erro
 		}
 	}
 	return func(yield func(*Slot) bool) {
-		set := make([]byte, abi.SizeOf[abi.CSet]()+ways*c.SlotBytes())
-		head := &abi.Overlay[abi.CSet](set, 1)[0]
 		s := Slot{rule: c, now: now()}
+		set := make([]byte, s.setBytes())
 		for n := range count {
-			memory, _ := h.At(first + n*c.SetUnits())
-			if !copySet(set, memory) {
+			if s.memory, _ = h.At(first + n*c.SetUnits()); !copySet(set, s.memory) {
 				continue
 			}
-			s.clock, s.missedEdits = head.Clock, int32(c.Edit-head.Edit&^uint32(abi.CConstantSET_OWES))
-			for way := range ways {
-				at := set[abi.SizeOf[abi.CSet]()+way*c.SlotBytes():]
-				s.buckets, s.tag = abi.Overlay[abi.CBucket](at, int(c.SlotBuckets)), head.Tag[way]
-				s.Key = abi.Overlay[uint64](at[c.BucketBytes():], int(c.KeyWords))
-				if s.isLive() && !yield(&s) {
+			for s.way = range s.ways() {
+				if s.read(set); s.isLive() && !yield(&s) {
 					return
 				}
 			}
@@ -73,6 +68,37 @@ type Slot struct {
 	tag         uint16
 	now, clock  uint64
 	missedEdits int32
+	// memory is the set in the kernel, and way the slot's place in it.
+	memory []byte
+	way    int
+}
+
+func (s *Slot) ways() int {
+	if s.rule.KeyWords == 0 {
+		return 1
+	}
+	return int(abi.CConstantWAYS)
+}
+
+func (s *Slot) setBytes() int { return abi.SizeOf[abi.CSet]() + s.ways()*s.rule.SlotBytes() }
+
+func (s *Slot) offset() int { return abi.SizeOf[abi.CSet]() + s.way*s.rule.SlotBytes() }
+
+// read takes the slot from a copy of its set.
+func (s *Slot) read(set []byte) {
+	c, head, at := s.rule, &abi.Overlay[abi.CSet](set, 1)[0], set[s.offset():]
+	s.clock, s.missedEdits = head.Clock, int32(c.Edit-head.Edit&^uint32(abi.CConstantSET_OWES))
+	s.buckets, s.tag = abi.Overlay[abi.CBucket](at, int(c.SlotBuckets)), head.Tag[s.way]
+	s.Key = abi.Overlay[uint64](at[c.BucketBytes():], int(c.KeyWords))
+}
+
+// BannedFor is what is left of the flow's ban, which its last bucket holds.
+func (s *Slot) BannedFor() time.Duration {
+	if s.rule.Ban == 0 {
+		return 0
+	}
+	end := s.buckets[len(s.buckets)-1].FullAt
+	return time.Duration(end - min(max(s.now, s.clock), end))
 }
 
 func (s *Slot) isLive() bool {
@@ -81,11 +107,11 @@ func (s *Slot) isLive() bool {
 		return slices.ContainsFunc(s.buckets, func(b abi.CBucket) bool { return b.FullAt > s.now })
 	}
 	for i := range s.buckets {
-		if s.held(i) < int64(c.Limit[i].Burst) {
+		if c.Limit[i].Den != 0 && s.held(i) < int64(c.Limit[i].Burst) {
 			return true
 		}
 	}
-	return false
+	return s.BannedFor() > 0
 }
 
 // Tokens is what its committed bucket holds, in whole tokens.

@@ -238,6 +238,7 @@ func TestKillDuringATakeoverLeavesOnePolicerWhole(t *testing.T) {
 	}
 	h.offer(4)
 	h.wantCounters()
+	t.Logf("%d kills left the release's policer, and %d the new one", leftOld, leftNew)
 	if leftOld < 5 || leftNew < 1 {
 		t.Errorf("%d kills left the release's policer and %d the new one: too few steps were intercepted", leftOld, leftNew)
 	}
@@ -292,4 +293,23 @@ func TestReleasesPendingConfirmIsKept(t *testing.T) {
 			h.wantEnforced(before)
 		})
 	}
+}
+
+func TestReleaseRefusesTheNewLayoutAndTheWayBackWorks(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	saved := file(t, firstPolicy)
+	h.using(released(t), "apply b0 "+saved).exits(0)
+	h.ok("attach b0")
+	shown, attached := h.shown(), h.xdp()
+	for _, args := range []string{"show b0", "status b0", "flows b0", "attach b0", "set b0 web --rate 2/hour", "delete b0 web", "apply b0 " + saved} {
+		h.using(released(t), args).exits(1).remarks("b0", "layout 2").saysOneLine()
+	}
+	if h.wantShown(shown); h.xdp() != attached {
+		t.Fatal("the release changed the program")
+	}
+
+	h.ok("detach b0")
+	h.using(released(t), "apply b0 "+file(t, shown)).exits(0)
+	h.wantEnforced(shown)
 }
