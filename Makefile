@@ -19,7 +19,7 @@ go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/interna
 as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_BINARY=$(CURDIR)/policer' \
 	'POLICER_RELEASED=$(shell go run ./cmd/internal/dev/release/path)'
 
-.PHONY: build generate test test-kernels test-kubernetes compare-shapers test-protocol fuzz lint bench demo install binaries package image clean
+.PHONY: build generate test test-kernels test-kubernetes compare-shapers test-floods bench-dns test-protocol fuzz lint bench demo install binaries package image clean
 
 build:
 	$(go_build) -o . ./cmd/policer ./cmd/policer-cni
@@ -40,6 +40,12 @@ compare-shapers:
 
 test-kubernetes: build
 	go test -count=1 -timeout 15m -tags kubernetes -exec "$(as_root)" -v -run TestKubernetes ./cmd/internal/dev/e2e
+
+test-floods:
+	go test -count=1 -timeout 30m -tags long -exec "$(as_root)" -v -run AtEveryLimit ./cmd/internal/dev/flood
+
+bench-dns:
+	@go run -exec "$(as_root)" ./cmd/internal/dev/flood/dns
 
 # spin exits 0 whatever it finds. Taking each safeguard out shows that the model can fail.
 test-protocol:
@@ -62,8 +68,8 @@ fuzz:
 		done
 
 lint:
-	$(GOLANGCI_LINT) run --build-tags guest,kubernetes
-	go vet -tags guest,kubernetes ./...
+	$(GOLANGCI_LINT) run --build-tags guest,kubernetes,long
+	go vet -tags guest,kubernetes,long ./...
 	clang-format-19 --dry-run --Werror bpf/*.[ch]
 	clang-19 -target bpf -mcpu=v3 -O2 -Wall -Wextra -Werror -fsyntax-only \
 		-I/usr/include/$$(uname -m)-linux-gnu bpf/*.c

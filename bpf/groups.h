@@ -7,16 +7,21 @@
 #pragma once
 
 #include "count.h"
+#include "fair.h"
 #include "quick.h"
 #include "retry.h"
 
 static __always_inline __u32 meter_rule(const struct rule *r, struct packet *p, __u32 request)
 {
+	if (shares_out(r, request) && is_over_share(r, p, false))
+		return RED;
 	__u32 answer = try_rule_quickly(r, p, request);
 
-	if (likely(!is_undecided(answer)))
-		return answer;
-	return try_until_decided(p, p->rule, request | (answer & COLLIDED));
+	if (unlikely(is_undecided(answer)))
+		answer = try_until_decided(p, p->rule, request | (answer & COLLIDED));
+	if (shares_out(r, request))
+		answer = take_share(r, p, request, answer);
+	return answer;
 }
 
 __noinline __s32 try_high_group(const struct rule *group, struct packet *p, __u32 request)
@@ -31,17 +36,26 @@ static __always_inline __u32 meter_group(const struct rule *group, struct packet
 	enum {
 		INLINED_LEVELS = 3
 	};
+	/* By the time of the charge, the look has asked already. */
+	if (shares_out(group, request) && is_over_share(group, p, !(request & ONLY_LOOK)))
+		return RED;
 	__u32 answer = likely(level < INLINED_LEVELS) ? try_group_quickly(group, p, request) :
 							(__u32)try_high_group(group, p, request);
 
-	if (likely(!is_undecided(answer)))
-		return answer;
-	return try_until_decided(p, index, request | (answer & COLLIDED));
+	if (unlikely(is_undecided(answer)))
+		answer = try_until_decided(p, index, request | (answer & COLLIDED));
+	if (shares_out(group, request))
+		answer = take_share(group, p, request, answer);
+	if (uses(USES_FAIR_CHILDREN))
+		p->child = index;
+	return answer;
 }
 
 /* Returns false if a group refuses the packet, and then notes which. */
 static __always_inline bool climb(struct packet *p, __u32 index, __u32 request)
 {
+	if (uses(USES_FAIR_CHILDREN))
+		p->child = p->rule;
 #pragma nounroll
 	for (__u32 level = 0; level < MAX_GROUP_LEVELS; level++) {
 		const struct rule *group = rule_at(index);

@@ -5,6 +5,8 @@
 
 #include <linux/types.h>
 
+#include "fair_layout.h"
+
 #define ASSERT_SIZE(name, bytes) _Static_assert(sizeof(struct name) == (bytes), #name)
 
 enum constant {
@@ -67,6 +69,9 @@ enum feature {
 	USES_MANY_RULES = 1 << 15,
 	USES_LEASES = 1 << 16,
 	USES_BANS = 1 << 20,
+	USES_FAIR_SENDERS = 1 << 23,
+	USES_REGULARS = 1 << 24,
+	USES_FAIR_CHILDREN = 1 << 25,
 	/* From Linux 6.2, a program may read the kernel's own record of a frame. */
 	USES_FRAME_FLAGS = 1U << 31,
 };
@@ -248,6 +253,8 @@ enum rule_flag {
 	RULE_OBSERVES = 1 << 4,
 	RULE_OVERFLOW_PASSES = 1 << 5,
 	RULE_OVERFLOW_DROPS = 1 << 6,
+	RULE_FAIR_TO_SENDERS = 1 << 8,
+	RULE_FAIR_TO_CHILDREN = 1 << 9,
 };
 
 /* The inlined copies of the meter, each for one shape of slot. */
@@ -339,7 +346,8 @@ struct rule {
 	__u32 annex;
 	/* The nanoseconds for which a flow that its own meter refuses is banned, or 0. */
 	__u64 ban;
-	__u64 spare[6];
+	struct fairness fair;
+	__u64 spare[2];
 };
 ASSERT_SIZE(rule, 320);
 

@@ -6,11 +6,7 @@
 
 #include <bpf/bpf_helpers.h>
 
-enum {
-	OCTAVE_BITS = 12,
-	/* A logarithm is counted in steps, of which this many make a doubling. */
-	OCTAVE = 1 << OCTAVE_BITS,
-};
+#include "fair_layout.h"
 
 /* How far 2^x lies below the line from (0, 1) to (1, 2): about 11/32 x (1 - x). */
 static __always_inline __u64 sag(__u64 fraction)

@@ -84,6 +84,9 @@ struct packet {
 	/* The index of the group that refused it, and that group's answer. */
 	__u32 refuser;
 	__u32 refusal;
+	/* For a fair level: its drain before this packet, and the index of the level below it. */
+	__u32 drain;
+	__u32 child;
 	/* Where the transport header starts, in a frame that can be merged. */
 	__u16 transport_offset;
 	/* It follows from FIELD_KIND, but keys and marks ask for it often. */

@@ -26,4 +26,7 @@ const struct {
 	struct probe probe;
 	struct dump_request dump_request;
 	struct sample sample;
+	enum fair_constant fair_constant;
+	struct sender_word sender_word;
+	struct regular_set regular_set;
 } *shared_types;

@@ -30,6 +30,9 @@ func (p *Policer) Counters() (policy.Counters, error) {
 
 			RefusedByGroup: c[abi.CCounterIndexCOUNT_BY_GROUP],
 		}
+		if all[i].Regulars, err = p.heap.Regulars(&p.instance.Rules[i].Fair, p.now); err != nil {
+			return policy.Counters{}, err
+		}
 	}
 	rules := len(p.instance.Record.Policy.Rules)
 	return policy.Counters{

@@ -3,6 +3,7 @@ package loader
 import (
 	"cmp"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,8 @@ type Simulator struct {
 	mutex    sync.RWMutex
 	instance *instance.Instance
 	setting  instance.Setting
+	// latest is the time of the last packet or edit.
+	latest atomic.Uint64
 }
 
 // NewSimulator loads a policy in the XDP program. maxFlows is as in [Options].
@@ -68,7 +71,8 @@ func (s *Simulator) enforce(now uint64, p *policy.Policy, maxFlows uint32) error
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.setting.Now = func() uint64 { return now }
+	s.latest.Store(now)
+	s.setting.Now = s.latest.Load
 	next, err := instance.Prepare(s.instance, r, s.setting)
 	if err != nil {
 		return explain(err)
@@ -90,6 +94,7 @@ func (s *Simulator) Run(now uint64, frame []byte, length int) (policy.Verdict, e
 func (s *Simulator) RunFrame(now uint64, frame model.Frame) (policy.Verdict, error) {
 	s.mutex.RLock()
 	defer s.mutex.RUnlock()
+	s.latest.Store(now)
 	probe := abi.CProbe{TimeLow: uint32(now), TimeHigh: uint32(now >> 32), Value: uint32(max(frame.Length, len(frame.Data)))}
 	run := s.instance.RunOnXDP
 	if s.setting.Object == abi.TC {

@@ -12,10 +12,6 @@ var unenforced = []struct {
 	{"per", func(r *Rule) bool { return r.Per.SrcMAC || r.Per.DstMAC }},
 	{"fair", func(r *Rule) bool { return r.Fair.Fields.SrcMAC || r.Fair.Fields.DstMAC }},
 
-	{"fair", func(r *Rule) bool { return r.Fair != Fairness{} }},
-	{"weight", func(r *Rule) bool { return r.Weight != 0 }},
-	{"remember", func(r *Rule) bool { return r.Remember != 0 }},
-
 	{"exceed", func(r *Rule) bool { return r.Exceed.Do == Delay }},
 }
 

@@ -45,7 +45,7 @@ func (l *level) pressure(now uint64) float64 {
 // step is the nanoseconds that a child pays for some tokens. At depth 0 the
 // lightest child's share is twice the rate, and at depth 1 it is least.
 func (f *family) step(child *level, tokens, depth float64) uint64 {
-	halvings := (math.Log2(f.totalWeights/f.lightest) + f.spare) * depth
+	halvings := (math.Ceil(math.Log2(f.totalWeights/f.lightest)) + f.spare) * depth
 	share := 2 * f.rate * child.weight() / f.lightest / math.Exp2(halvings)
 	return uint64(math.Round(tokens / share))
 }

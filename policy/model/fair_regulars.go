@@ -72,7 +72,7 @@ func (rs *regulars) meet(c *claim) *regular {
 func (rs *regulars) visit(source Flow, now uint64) {
 	first, isBack := rs.visitors[source]
 	switch {
-	case !isBack || now-first > rs.remember:
+	case !isBack || now-first > rs.remember+2*probation:
 		rs.visitors[source] = now
 	case now-first >= probation && rs.hasRoom(now):
 		rs.known[source] = &regular{seen: now}

@@ -77,9 +77,10 @@ func senderKeys(f policy.Fairness) (keys []senderKey) {
 		whole := policy.AddressKey{Used: true, Bits4: 32, Bits6: 128}
 		keys = append(keys, senderKey{policy.FlowKey{Src: whole, Dst: whole, SrcPort: true, DstPort: true, Proto: true}, true})
 	}
-	for _, per := range []policy.FlowKey{{SrcPort: f.Fields.SrcPort}, {DstPort: f.Fields.DstPort}, {Proto: f.Fields.Proto}, {VLAN: f.Fields.VLAN}} {
+	k := f.Fields
+	for _, per := range []policy.FlowKey{{SrcPort: k.SrcPort}, {DstPort: k.DstPort}, {Proto: k.Proto}, {VLAN: k.VLAN}, {SrcMAC: k.SrcMAC}, {DstMAC: k.DstMAC}} {
 		if per != (policy.FlowKey{}) {
-			keys = append(keys, senderKey{per, false})
+			keys = append(keys, senderKey{per, per.SrcMAC || per.DstMAC})
 		}
 	}
 	return keys

@@ -27,7 +27,8 @@ func newSuggestCommand() *cobra.Command {
 		Short: "Size a rate and a burst from a packet capture",
 		Long: `Suggest finds, for each rate, the smallest burst at which every packet of every flow
 in a capture conforms. Without --rate it picks a range of rates. It draws the curve,
-names the flows that set it, and prints a set command with headroom.
+names the flows that set it, and prints a set command with headroom. Without --per
+it also prints one for a fair bucket, which needs a deeper burst.
 
 Give it a capture of good traffic only. CAPTURE may be "-". It needs no privileges.`,
 		Example: `  policer suggest busy-hour.pcap --proto udp --dport 53 --per src --packets
@@ -35,7 +36,9 @@ Give it a capture of good traffic only. CAPTURE may be "-". It needs no privileg
 		Args: operands("CAPTURE"),
 		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
 	}
-	o.keys = addRuleFlags(cmd, func(k policy.Key) bool { return k.Match || k.Name == "per" || k.Name == "overhead" })
+	o.keys = addRuleFlags(cmd, func(k policy.Key) bool {
+		return k.Match || slices.Contains([]string{"per", "overhead", "fair", "remember"}, k.Name)
+	})
 	cmd.Flags().StringArrayVar(&o.rates, "rate", nil, "a `RATE` to size the burst for; repeat it for several (default: a range)")
 	completeFlag(cmd, "rate")
 	cmd.Flags().BoolVar(&o.packets, "packets", false, "pick a range of packet rates, not of bit rates")

@@ -1,5 +1,5 @@
-// Package demo polices a polite source and a flooding one on a private link, and
-// prints what it measures.
+// Package demo polices a polite source and a flooding one on a private link,
+// without fair shares and with them, and prints what it measures.
 package demo
 
 import (
@@ -20,14 +20,14 @@ import (
 
 const (
 	ruleName       = "web"
-	secondsPerRate = 3
+	secondsPerStep = 2
 )
 
 // sources are the polite one and the flood, which sends as fast as one CPU can.
 var sources = [...]struct {
 	address   string
 	perSecond int
-}{{"192.0.2.1", 200}, {"192.0.2.66", 0}}
+}{{"192.0.2.1", 200}, {"203.0.113.66", 0}}
 
 // tally is one source's packets, as the sender and the receiver counted them.
 type tally struct{ offered, passed int }
@@ -65,11 +65,20 @@ func (d *demo) run(ctx context.Context) error {
 	fmt.Fprintf(d.out, "Two sources send UDP to %s, over a veth pair between two private namespaces.\n", sandbox.Device)
 	fmt.Fprintln(d.out, "Packets are counted at the sender (offered) and behind the policer (passed).")
 
-	change, err := d.set([][2]string{{"proto", "udp"}, {"dport", "9000"}, {"per", "src"}, {"rate", "1000pps"}, {"burst", "100"}})
+	change, err := d.set([][2]string{{"proto", "udp"}, {"dport", "9000"}, {"rate", "1000pps"}})
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(d.out, "Attached in %s mode. Each source gets a bucket of its own.\n", change.Device.Mode)
+	fmt.Fprintf(d.out, "Attached in %s mode. The one bucket serves whoever comes first.\n", change.Device.Mode)
+	if err := d.measure(ctx); err != nil {
+		return err
+	}
+	unfair := d.totals[0]
+
+	if _, err = d.set([][2]string{{"fair", "src"}}); err != nil {
+		return err
+	}
+	fmt.Fprintln(d.out, "The limit is the same, and now it is shared among the sources.")
 	if err := d.measure(ctx); err != nil {
 		return err
 	}
@@ -86,7 +95,7 @@ func (d *demo) run(ctx context.Context) error {
 	if err := d.measure(ctx); err != nil {
 		return err
 	}
-	return d.summarize()
+	return d.summarize(unfair)
 }
 
 // set does what the command that it prints would do.
@@ -121,7 +130,7 @@ const rowFormat = "%8v  %12s %8s  %14s %8s\n"
 func (d *demo) measure(ctx context.Context) error {
 	fmt.Fprintf(d.out, "\n%8s  %21s  %23s\n", "", "polite "+sources[0].address, "flood "+sources[1].address)
 	fmt.Fprintf(d.out, rowFormat, "second", "offered", "passed", "offered", "passed")
-	for range secondsPerRate {
+	for range secondsPerStep {
 		row, err := d.sendForASecond(ctx)
 		if err != nil {
 			return err
@@ -159,7 +168,7 @@ func (d *demo) sendForASecond(ctx context.Context) (row [len(sources)]tally, err
 }
 
 // summarize sets the policer's own counters beside what was measured around it.
-func (d *demo) summarize() error {
+func (d *demo) summarize(unfair tally) error {
 	var counters policy.Counters
 	err := d.link.Inside.Do(func() error {
 		policer, err := loader.Open(sandbox.Device)
@@ -173,9 +182,9 @@ func (d *demo) summarize() error {
 	if err != nil {
 		return err
 	}
-	polite, flood, rule := d.totals[0], d.totals[1], counters.Rules[0]
-	fmt.Fprintf(d.out, "\nThe polite source lost %s of %s packets, the flood %s of %s.\n",
-		comma(polite.offered-polite.passed), comma(polite.offered), comma(flood.offered-flood.passed), comma(flood.offered))
+	fair, rule := tally{d.totals[0].offered - unfair.offered, d.totals[0].passed - unfair.passed}, counters.Rules[0]
+	fmt.Fprintf(d.out, "\nThe polite source lost %s of %s packets without fair, and %s of %s with it.\n",
+		comma(unfair.offered-unfair.passed), comma(unfair.offered), comma(fair.offered-fair.passed), comma(fair.offered))
 	fmt.Fprintf(d.out, "The policer's own counters say %s passed and %s dropped.\n", comma(rule.Conform.Packets), comma(rule.Dropped.Packets))
 	return nil
 }

@@ -131,6 +131,11 @@ func (o owner) table() []family {
 			perFlow(func(l *level) uint64 { return uint64(l.table.Flows) })),
 		o.gauge("max_flows", "About how many flows the "+string(o)+" has room for.",
 			perFlow(func(l *level) uint64 { return uint64(l.table.MaxFlows) })),
+		o.gauge("regulars", "Sources that the "+string(o)+" remembers.", func(s *sink, l *level) {
+			if l.Remember != 0 {
+				s.put(float64(l.counters.Regulars), l.label)
+			}
+		}),
 	}
 }
 

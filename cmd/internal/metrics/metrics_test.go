@@ -33,6 +33,7 @@ rules:
   - {name: one, match: {dport: 2}, rate: 10pps, excess-burst: 2s}
   - {name: bans, match: {dport: 4}, per: src, max-flows: 10, rate: 1pps, ban: 1m}
   - {name: window, match: {dport: 3}, rate: 10pps, algorithm: fixed-window, window: 1s}
+  - {name: fair, match: {dport: 53}, rate: 1kpps, fair: src, remember: 1h}
 `
 
 func must(t *testing.T, err error) {

@@ -77,7 +77,10 @@ func writeCounters(w io.Writer, p *policy.Policy, c policy.Counters, ruleless []
 	shownIf := map[bool]string{true: "r", false: "-"}
 	marks := shownIf[slices.ContainsFunc(c.Rules, func(r policy.RuleCounters) bool { return r.Marked.Packets > 0 })]
 	levels, delays := shownIf[GroupsHaveRefused(c)], shownIf[Delays(p)]
-	return WriteTable(w, "llrr"+marks+"rrr"+levels+levels+delays+delays, slices.Values(rows))
+	if err := WriteTable(w, "llrr"+marks+"rrr"+levels+levels+delays+delays, slices.Values(rows)); err != nil {
+		return err
+	}
+	return writeRegulars(w, p, c)
 }
 
 // GroupsHaveRefused reports whether any rule has lost a packet to a group.

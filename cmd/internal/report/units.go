@@ -130,5 +130,8 @@ func Limit(r *policy.Rule) string {
 	if r.Ban != 0 {
 		limit += ", ban " + Setting(&policy.Rule{Ban: r.Ban}, "ban")
 	}
+	if r.Fair != (policy.Fairness{}) {
+		limit += " fair " + Setting(&policy.Rule{Fair: r.Fair}, "fair")
+	}
 	return limit
 }

@@ -104,6 +104,7 @@ func (v *reviewer) checkEachRule() {
 // checkLevel has the checks that suit rules and groups alike.
 func (v *reviewer) checkLevel(r *policy.Rule, has contents) {
 	v.checkDepthForFrames(r)
+	v.checkDepthForShares(r)
 	v.checkReach(r)
 	v.checkKeys(r, has)
 	v.checkLinkHeader(r)

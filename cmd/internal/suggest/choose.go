@@ -5,8 +5,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -63,20 +65,33 @@ func (c *Curve) narrow() {
 	c.points, c.chosen = c.points[first:last+1], []int{chosen - first}
 }
 
-// proposal is the rule with twice the burst that a point needs, in round figures.
+// proposal is a rule with twice the burst that a point needs, in round figures.
 // It is never below the default burst, which TCP needs whatever the capture shows.
-func (c *Curve) proposal(p *point) policy.Rule {
-	r := c.rule
+func proposal(r policy.Rule, p *point) policy.Rule {
 	r.Rate = p.Rate.Rate
 	tokens := 2 * p.burst()
+	if r.Fair != (policy.Fairness{}) {
+		tokens *= 4 // only the first quarter of a fair bucket refuses nobody
+	}
 	step := uint64(math.Pow10(max(len(strconv.FormatUint(tokens, 10))-2, 0)))
-	r.Burst = policy.Burst{Tokens: max((tokens+step-1)/step*step, policy.Burst{}.At(r.Rate)), InBytes: r.Rate.Unit == policy.Bytes}
+	r.Burst = policy.Burst{Tokens: max((tokens+step-1)/step*step, r.CommittedBurst().At(r.Rate)), InBytes: r.Rate.Unit == policy.Bytes}
 	return r
 }
 
-// command is the line that sets a proposal, or a comment on why none can.
-func (c *Curve) command(p *point) string {
-	r := c.proposal(p)
+// madeFair is a shared bucket that looks after its regular sources. Source ports
+// single out a reflection, which only UDP has.
+func madeFair(r policy.Rule) (policy.Rule, error) {
+	keys := "src"
+	if report.Setting(&r, "proto") == "udp" && len(r.Match.SrcPort) == 0 {
+		keys = "src,sport"
+	}
+	r.Remember = time.Hour
+	err := r.Set("fair", keys)
+	return r, err
+}
+
+// command is the line that sets a rule, or a comment on why none can.
+func command(r policy.Rule) string {
 	if err := (&policy.Policy{Rules: []policy.Rule{r}}).Validate(); err != nil {
 		return "# " + err.Error()
 	}

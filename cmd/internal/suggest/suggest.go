@@ -77,7 +77,8 @@ func cost(rate policy.Rate, bytes uint64) uint64 {
 // leastSweep keeps a small table of flows from being swept again and again.
 const leastSweep = 1 << 14
 
-// Measure reads a capture once. Of the rule, only Match, Per and Overhead count.
+// Measure reads a capture once. Of the rule, only Match, Per and Overhead count;
+// its other keys go into the proposals.
 func Measure(packets *capture.Reader, rule *policy.Rule, rates []Rate) (*Curve, error) {
 	c := &Curve{rule: *rule, points: make([]point, len(rates))}
 	for i, rate := range rates {

@@ -142,7 +142,7 @@ func TestTheProposedRateIsAboveASteadyFlow(t *testing.T) {
 		packets := record(t, 2000, func(int) arrival { return arrival{time.Second / time.Duration(perSecond), 1, 53, 1000} })
 		for unit, tokens := range map[policy.Unit]float64{policy.Packets: 1, policy.Bytes: 1000} {
 			c := must(Survey(packets(), ruleOf(""), unit))
-			rule := c.proposal(&c.points[c.chosen[0]])
+			rule := proposal(c.rule, &c.points[c.chosen[0]])
 			if headroom := 1e9 * float64(rule.Rate.Num) / float64(rule.Rate.Den) / tokens / float64(perSecond); headroom < 1.15 || headroom > 2.5 {
 				t.Errorf("for %d packets of 1000 bytes a second it proposes %s", perSecond, rule.Rate)
 			}

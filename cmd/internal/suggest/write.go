@@ -45,12 +45,23 @@ func (c *Curve) WriteText(w io.Writer) error {
 	if err := report.WriteTable(&text, "lrrl", slices.Values(c.flowRows())); err != nil {
 		return err
 	}
-	text.WriteString("\nWith headroom:\n")
-	for _, i := range c.chosen {
-		fmt.Fprintf(&text, "  %s\n", c.command(&c.points[i]))
+	c.propose(&text, "With headroom", c.rule)
+	if c.rule.Per == (policy.FlowKey{}) && c.rule.Fair == (policy.Fairness{}) {
+		fair, err := madeFair(c.rule)
+		if err != nil {
+			return err
+		}
+		c.propose(&text, "Or, so that a flood does not crowd these sources out", fair)
 	}
 	_, err := io.WriteString(w, text.String())
 	return err
+}
+
+func (c *Curve) propose(text *strings.Builder, heading string, r policy.Rule) {
+	fmt.Fprintf(text, "\n%s:\n", heading)
+	for _, i := range c.chosen {
+		fmt.Fprintf(text, "  %s\n", command(proposal(r, &c.points[i])))
+	}
 }
 
 func (c *Curve) scope() string {

@@ -120,6 +120,43 @@ type CDumpRequest struct {
 	Rules     [256]uint8
 }
 
+type CFairConstant uint32
+
+const (
+	CFairConstantOCTAVE_BITS       CFairConstant = 12
+	CFairConstantOCTAVE            CFairConstant = 4096
+	CFairConstantHEIGHT_OF_RATE    CFairConstant = 524288
+	CFairConstantPACE_BIAS         CFairConstant = 131072
+	CFairConstantCREDIT_SHIFT      CFairConstant = 10
+	CFairConstantTICK_SHIFT        CFairConstant = 26
+	CFairConstantREFRESH_TICKS     CFairConstant = 4
+	CFairConstantMAX_SENDER_WORDS  CFairConstant = 24
+	CFairConstantROW_CELLS         CFairConstant = 64
+	CFairConstantSKETCH_BLOCKS     CFairConstant = 1024
+	CFairConstantREGULAR_WAYS      CFairConstant = 8
+	CFairConstantSKETCH_UNITS      CFairConstant = 16384
+	CFairConstantFIRST_REGULAR_SET CFairConstant = 16386
+	CFairConstantTAG_REGULAR       CFairConstant = 1
+	CFairConstantTAG_TAKEN         CFairConstant = 2
+	CFairConstantSECOND_CHOICE     CFairConstant = 739982445
+	CFairConstantWORD_GOES_ON      CFairConstant = 1
+	CFairConstantWORD_IS_LAST      CFairConstant = 2
+)
+
+type CFairness struct {
+	_           structs.HostLayout
+	State       uint32
+	Words       uint32
+	RegularSets uint32
+	Remember    uint32
+	Token       uint32
+	ClockShift  uint8
+	Halvings    uint8
+	Weight      uint16
+	Due         uint32
+	Credit      uint32
+}
+
 type CFamily uint32
 
 const (
@@ -150,6 +187,9 @@ const (
 	CFeatureUSES_MANY_RULES      CFeature = 32768
 	CFeatureUSES_LEASES          CFeature = 65536
 	CFeatureUSES_BANS            CFeature = 1048576
+	CFeatureUSES_FAIR_SENDERS    CFeature = 8388608
+	CFeatureUSES_REGULARS        CFeature = 16777216
+	CFeatureUSES_FAIR_CHILDREN   CFeature = 33554432
 	CFeatureUSES_FRAME_FLAGS     CFeature = 2147483648
 )
 
@@ -242,6 +282,13 @@ type CProbe struct {
 	Refuser  uint32
 }
 
+type CRegularSet struct {
+	_     structs.HostLayout
+	Tag   [8]uint32
+	Seen  [8]uint32
+	Usage [8]uint32
+}
+
 type CRoute uint32
 
 const (
@@ -288,19 +335,22 @@ type CRule struct {
 	MoreCounters   uint32
 	Annex          uint32
 	Ban            uint64
-	Spare          [6]uint64
+	Fair           CFairness
+	Spare          [2]uint64
 }
 
 type CRuleFlag uint32
 
 const (
-	CRuleFlagRULE_COUNTS_BYTES    CRuleFlag = 1
-	CRuleFlagRULE_HAS_PARENT      CRuleFlag = 2
-	CRuleFlagRULE_HAS_GUARANTEE   CRuleFlag = 4
-	CRuleFlagRULE_COLOR_AWARE     CRuleFlag = 8
-	CRuleFlagRULE_OBSERVES        CRuleFlag = 16
-	CRuleFlagRULE_OVERFLOW_PASSES CRuleFlag = 32
-	CRuleFlagRULE_OVERFLOW_DROPS  CRuleFlag = 64
+	CRuleFlagRULE_COUNTS_BYTES     CRuleFlag = 1
+	CRuleFlagRULE_HAS_PARENT       CRuleFlag = 2
+	CRuleFlagRULE_HAS_GUARANTEE    CRuleFlag = 4
+	CRuleFlagRULE_COLOR_AWARE      CRuleFlag = 8
+	CRuleFlagRULE_OBSERVES         CRuleFlag = 16
+	CRuleFlagRULE_OVERFLOW_PASSES  CRuleFlag = 32
+	CRuleFlagRULE_OVERFLOW_DROPS   CRuleFlag = 64
+	CRuleFlagRULE_FAIR_TO_SENDERS  CRuleFlag = 256
+	CRuleFlagRULE_FAIR_TO_CHILDREN CRuleFlag = 512
 )
 
 type CSample struct {
@@ -319,6 +369,16 @@ type CSample struct {
 	TagProtocol uint16
 	Outcome     uint16
 	Flags       uint16
+}
+
+type CSenderWord struct {
+	_         structs.HostLayout
+	Mask      [2]uint64
+	Salt      [2]uint16
+	Field     uint8
+	Flags     uint8
+	Networks  uint8
+	Addresses uint8
 }
 
 type CSet struct {

@@ -21,6 +21,8 @@ var parts = [...]part{
 	{address: func(c *abi.CRule) *uint32 { return &c.Counters }, units: perCPU[abi.CCounters]},
 	{address: func(c *abi.CRule) *uint32 { return &c.Leases }, units: perCPU[abi.CLease], ofBuckets: true},
 	{address: func(c *abi.CRule) *uint32 { return &c.Sets }, units: func(c *abi.CRule, _ uint32) uint32 { return c.BucketUnits() }, ofBuckets: true},
+	{address: func(c *abi.CRule) *uint32 { return &c.Fair.State }, units: fairUnits},
+	{address: func(c *abi.CRule) *uint32 { return &c.Fair.Due }, units: func(*abi.CRule, uint32) uint32 { return lineUnits }},
 }
 
 // isFlowTable tells the part that the program seeks only through the list of pages.
@@ -75,6 +77,7 @@ func (p *Plan) heapFootprint() uint64 {
 
 // Place gives every rule its state: what it had before, or else room that was not in use.
 func (p *Plan) Place() {
+	p.resized = nil
 	small, _ := p.units()
 	first := p.firstUnits(small)
 	p.Heap.FirstUnits = first
@@ -134,7 +137,7 @@ func (p *Plan) inherit(i, j int) bool {
 		}
 		isWhole = isWhole && *address != unplaced
 	}
-	return isWhole
+	return p.inheritFairness(i, j) && isWhole
 }
 
 // PlaceInPlace is Place for a plan that the previous program can enforce as it

@@ -54,6 +54,8 @@ type Plan struct {
 	// layouts starts with the empty layout, of the rules that have no flow key.
 	layouts  []KeyLayout
 	layoutAt []uint32
+	// resized are the tables of regulars that change their size, before and after.
+	resized [][2]*abi.CFairness
 }
 
 // New compiles a valid record, or returns an error if it needs too much memory. old may be nil.
@@ -85,7 +87,7 @@ func New(r *record.Record, host Host, old *Previous) (*Plan, error) {
 			p.Usage.RuleRoutes |= 1 << c.Route
 		}
 	}
-	p.Usage.Features = uint32(used)
+	p.Usage.Features = uint32(used | p.compileFairness())
 	return p, p.Need(p.heapFootprint() + heap.Footprint(uint64(len(all)*abi.SizeOf[abi.CRule]())))
 }
 

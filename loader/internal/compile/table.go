@@ -25,6 +25,7 @@ func (p *Plan) Table() ([]byte, *abi.Constants, error) {
 	for i := range p.Rules {
 		p.Rules[i].OtherWords = offsets[p.layoutAt[i]]
 	}
+	data = p.appendSenderWords(data)
 	// All CPUs together may hold 1/512 of a burst.
 	const leaseShift = 9
 	c := &abi.Constants{Usage: p.Usage, KindsOffset: uint32(len(data)), Config: abi.CConfig{

@@ -58,7 +58,13 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 	if err := in.publish(p.Record, text, p.Rules, size, s.Now); err != nil {
 		return nil, err
 	}
-	return in, p.Heap.Clear(in.Pages())
+	if err := p.Heap.Clear(in.Pages()); err != nil || old == nil {
+		return in, err
+	}
+	from, to := heap.Open(oldPages, unix.PROT_READ), heap.Open(in.Pages(), unix.PROT_READ|unix.PROT_WRITE)
+	defer from.Close()
+	defer to.Close()
+	return in, p.MoveRegulars(from, to, s.Now())
 }
 
 func (in *Instance) loadProgram(p *compile.Plan, rulesSize int, s Setting) error {

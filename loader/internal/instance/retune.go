@@ -109,6 +109,10 @@ func (e *excerpt) recompile(before, after *record.Record, host compile.Host) (ab
 		return abi.CRule{}, false
 	}
 	compiled := p.Rules[e.inExcerpt]
+	// A fair group's shares follow from all its children, and theirs from it.
+	if was, is := record.Entries(before.Policy)[e.inExcerpt], record.Entries(after.Policy)[e.inExcerpt]; was.Fair.Children || is.Fair.Children || was.Weight != is.Weight {
+		return abi.CRule{}, false
+	}
 	// The plan has numbered the groups as they stand in the excerpt.
 	compiled.Parent = e.rules[e.inExcerpt].Parent
 	return compiled, true

@@ -29,21 +29,27 @@ func demo(t *testing.T) *process {
 func TestDemoSparesThePoliteSourceAndHoldsTheFlood(t *testing.T) {
 	p := demo(t)
 	p.ended(p.Run()).exits(0)
-	var floodPassedAt [2]int
+	type step struct{ politeOffered, politePassed, floodPassed int }
+	var steps [3]step
 	rows := 0
 	for line := range strings.Lines(strings.ReplaceAll(p.output(), ",", "")) {
 		var second, politeOffered, politePassed, floodOffered, floodPassed int
 		if _, err := fmt.Sscan(line, &second, &politeOffered, &politePassed, &floodOffered, &floodPassed); err != nil {
 			continue
 		}
-		if politeOffered == 0 || politePassed != politeOffered || floodPassed > floodOffered/2 {
-			t.Errorf("want all of the polite source and little of the flood: %s", line)
+		if floodPassed > floodOffered/2 {
+			t.Errorf("want little of the flood: %s", line)
 		}
-		floodPassedAt[rows/3] += floodPassed
+		s := &steps[rows/2]
+		*s = step{s.politeOffered + politeOffered, s.politePassed + politePassed, s.floodPassed + floodPassed}
 		rows++
 	}
-	if rows != 6 || floodPassedAt[0] == 0 || floodPassedAt[1] < 2*floodPassedAt[0] {
-		t.Errorf("want six rows, and more of the flood after the raise:\n%s", p.output())
+	// The polite source gains while a busy machine keeps the flood off its CPU. It
+	// loses a few packets with fair, until the bucket that the flood emptied has recovered.
+	plain, fair, raised := steps[0], steps[1], steps[2]
+	if rows != 6 || plain.politePassed > plain.politeOffered*3/4 || fair.politePassed+raised.politePassed < (fair.politeOffered+raised.politeOffered)*9/10 ||
+		fair.floodPassed == 0 || raised.floodPassed < 2*fair.floodPassed {
+		t.Errorf("want six rows, the polite source spared only with fair, and more of the flood after the raise:\n%s", p.output())
 	}
 }
 

@@ -1,0 +1,108 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"net/netip"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
+)
+
+func TestRegularsShowAndSurviveEdits(t *testing.T) {
+	notWhenShort(t)
+	t.Parallel()
+	h := newHost(t)
+	h.ok("set b0 dns --proto udp --rate 50kpps --fair src,sport --remember 1h")
+	sources := [][]byte{testbed.From("192.0.2.1"), testbed.From("198.51.100.7"), testbed.From("2001:db8::1")}
+	eventually(t, "three sources are regulars", func() bool {
+		must(t, h.bed.Send(sources...))
+		time.Sleep(300 * time.Millisecond)
+		return h.status().Rules[0].Regulars == 3
+	})
+	for _, edit := range []string{"set b0 dns --rate 20kpps", "set b0 dns --max-flows 1000", "set b0 web --proto tcp --per src --rate 10pps"} {
+		h.ok(edit)
+		wantPhrases(t, h.ok("status b0").output(), "dns remembers 3 regulars")
+	}
+}
+
+// Three plans under one group: one TCP connection, eight, and 50 Mbit/s of UDP.
+func TestChildrenShareAGroupWithRealTCP(t *testing.T) {
+	notWhenShort(t)
+	for _, weights := range [][3]float64{{1, 1, 1}, {3, 2, 1}} {
+		t.Run(fmt.Sprint(weights), func(t *testing.T) {
+			h := newHost(t)
+			must(t, h.bed.Address())
+			text := "groups: [{name: link, rate: 24mbit, fair: children}]\nrules:\n"
+			for i, weight := range weights {
+				text += fmt.Sprintf("- {name: plan-%d, match: {dport: %[1]d}, rate: 20mbit, parent: link, weight: %v}\n", 5001+i, weight)
+			}
+			h.apply(text)
+			var senders sync.WaitGroup
+			t.Cleanup(senders.Wait)
+			h.sendTCP(&senders, 5001, 1)
+			h.sendTCP(&senders, 5002, 8)
+			senders.Go(func() {
+				frame := testbed.UDP{Src: testbed.PeerIPv4, DstPort: 5003, Length: 1250}.Frame()
+				if _, err := h.bed.Stream(t.Context(), testbed.Stream{Frames: [][]byte{frame}, For: patience, PerSecond: 5000}); err != nil {
+					t.Error(err)
+				}
+			})
+
+			time.Sleep(time.Second)
+			before := h.status().Rules
+			time.Sleep(4 * time.Second)
+			var bytes [3]float64
+			for i, after := range h.status().Rules {
+				bytes[i] = float64(after.Conform.Bytes - before[i].Conform.Bytes)
+			}
+			// Shares of what passed, since a busy machine stretches the time.
+			total := bytes[0] + bytes[1] + bytes[2]
+			for i, weight := range weights {
+				part := bytes[i] / total / (weight / (weights[0] + weights[1] + weights[2]))
+				t.Logf("plan %d got %.0f%% of its share", i+1, 100*part)
+				if math.Abs(part-1) > 0.15 || total < 0.9*4*24e6/8 {
+					t.Errorf("plan %d got %.0f of %.0f bytes, want within 15%% of its share of the whole rate", i+1, bytes[i], total)
+				}
+			}
+		})
+	}
+}
+
+// sendTCP keeps some connections busy until the test ends.
+func (h *host) sendTCP(senders *sync.WaitGroup, port uint16, connections int) {
+	h.t.Helper()
+	address := net.TCPAddrFromAddrPort(netip.AddrPortFrom(testbed.DeviceIPv4, port))
+	var listener *net.TCPListener
+	must(h.t, h.namespace.Do(func() (err error) {
+		listener, err = net.ListenTCP("tcp4", address)
+		return err
+	}))
+	defer listener.Close()
+	var pairs [][2]net.Conn
+	for range connections {
+		var client net.Conn
+		must(h.t, h.bed.Outside.Do(func() (err error) {
+			client, err = net.DialTCP("tcp4", nil, address)
+			return err
+		}))
+		server, err := listener.Accept()
+		must(h.t, err)
+		h.t.Cleanup(func() { _, _ = client.Close(), server.Close() })
+		pairs = append(pairs, [2]net.Conn{client, server})
+	}
+	for _, pair := range pairs {
+		senders.Go(func() { _, _ = io.Copy(io.Discard, pair[1]) })
+		senders.Go(func() {
+			for data := make([]byte, 64<<10); ; {
+				if _, err := pair[0].Write(data); err != nil {
+					return
+				}
+			}
+		})
+	}
+}

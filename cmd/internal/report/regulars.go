@@ -1,0 +1,30 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/xdp-policer/policer/policy"
+)
+
+// writeRegulars has a line for each rule and group that remembers its sources.
+func writeRegulars(w io.Writer, p *policy.Policy, c policy.Counters) error {
+	var text strings.Builder
+	add := func(levels []policy.Rule, counters []policy.RuleCounters) {
+		for i := range counters {
+			if n := int(counters[i].Regulars); levels[i].Remember != 0 {
+				fmt.Fprintf(&text, "\n%s remembers %s %s", levels[i].Name, humanize.Comma(int64(n)), english.PluralWord(n, "regular", ""))
+			}
+		}
+	}
+	add(p.Rules, c.Rules)
+	if add(p.Groups, c.Groups); text.Len() == 0 {
+		return nil
+	}
+	_, err := fmt.Fprintln(w, text.String())
+	return err
+}

@@ -1,0 +1,110 @@
+package compile
+
+import (
+	"cmp"
+	"math"
+	"math/bits"
+	"time"
+
+	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/heap"
+	"github.com/xdp-policer/policer/policy"
+)
+
+func sharesAmongSenders(r *policy.Rule) bool { return r.Fair != policy.Fairness{} && !r.Fair.Children }
+
+// steps is a logarithm as the program counts it.
+func steps(x float64) int64 {
+	return int64(math.Round(math.Log2(x) * float64(abi.CFairConstantOCTAVE)))
+}
+
+func perNanosecond(r policy.Rate) float64 { return float64(r.Num) / float64(r.Den) }
+
+// compileFairness follows compileRule for all rules, and returns the features that it needs.
+func (p *Plan) compileFairness() (used abi.CFeature) {
+	type weights struct{ least, total uint64 }
+	families := map[uint32]weights{}
+	for i, rule := range p.entries {
+		c := &p.Rules[i]
+		if sharesAmongSenders(rule) {
+			compileSenders(c, rule, p.Record.MaxFlows)
+			used |= abi.CFeatureUSES_FAIR_SENDERS | when(rule.Remember != 0, abi.CFeatureUSES_REGULARS)
+		}
+		if parent := p.entries[c.Parent]; rule.Parent != "" && parent.Fair.Children {
+			w, family := uint64(max(rule.Weight, 1)), families[c.Parent]
+			families[c.Parent] = weights{min(cmp.Or(family.least, w), w), family.total + w}
+			c.Fair.Due, c.Fair.Weight, c.Fair.Credit = unplaced, uint16(steps(float64(w))), credit(parent)
+		}
+	}
+	for i, family := range families {
+		c := &p.Rules[i]
+		// Guarantees may take most of the rate, and so may a fair parent.
+		spare := 5
+		if c.Fair.Due != 0 {
+			spare *= 2
+		}
+		c.Flags |= uint16(abi.CRuleFlagRULE_FAIR_TO_CHILDREN)
+		c.Fair.Halvings = uint8(bits.Len64((family.total-1)/family.least) + spare)
+		c.Fair.Token = uint32(int64(abi.CFairConstantPACE_BIAS) + steps(float64(family.least)/2/perNanosecond(p.entries[i].Rate)))
+		used |= abi.CFeatureUSES_FAIR_CHILDREN
+	}
+	return used
+}
+
+// credit is the time of a quarter of the group's burst.
+func credit(group *policy.Rule) uint32 {
+	nanoseconds := float64(group.CommittedBurst().At(group.Rate)) / 4 / perNanosecond(group.Rate)
+	return uint32(min(max(nanoseconds/(1<<abi.CFairConstantCREDIT_SHIFT), 1), math.MaxUint32))
+}
+
+func compileSenders(c *abi.CRule, r *policy.Rule, maxFlows uint32) {
+	// A half-life holds packets enough to tell a heavy sender from a lucky one.
+	const shortestHalfLife, packetBytes = 250 * time.Millisecond, 512
+	rate, telling := perNanosecond(r.Rate), 128.0
+	if r.Rate.Unit == policy.Bytes {
+		telling *= packetBytes
+	}
+	halfLifeBits := math.Ceil(math.Log2(max(float64(shortestHalfLife), telling/rate)))
+	c.Flags |= uint16(abi.CRuleFlagRULE_FAIR_TO_SENDERS)
+	c.Fair.State, c.Fair.ClockShift = unplaced, uint8(halfLifeBits)-uint8(abi.CFairConstantOCTAVE_BITS)
+	c.Fair.Token = uint32(int64(abi.CFairConstantHEIGHT_OF_RATE) - steps(rate*math.Exp2(halfLifeBits)/math.Ln2))
+	if r.Remember != 0 {
+		const ways = uint32(abi.CFairConstantREGULAR_WAYS)
+		c.Fair.RegularSets = (cmp.Or(r.MaxFlows, maxFlows) + ways - 1) / ways
+		c.Fair.Remember = uint32(r.Remember>>abi.CFairConstantTICK_SHIFT) + uint32(abi.CFairConstantREFRESH_TICKS)
+	}
+}
+
+func fairUnits(c *abi.CRule, _ uint32) uint32 {
+	units := uint32(abi.CFairConstantFIRST_REGULAR_SET) + c.Fair.RegularSets*abi.UnitsOf[abi.CRegularSet]()
+	return (units + lineUnits - 1) / lineUnits * lineUnits
+}
+
+// inheritFairness follows the inheritance of parts. It reports whether the old
+// program has the state and the words that the rule needs.
+func (p *Plan) inheritFairness(i, j int) bool {
+	c, was, now, before := &p.Rules[i], &p.old.Rules[j], p.entries[i], p.oldEntries[j]
+	switch {
+	case c.Fair.State == 0:
+		return true
+	case now.Fair.Fields.Src != before.Fair.Fields.Src:
+		c.Fair.State = unplaced
+	case c.Fair.RegularSets != was.Fair.RegularSets:
+		c.Fair.State = unplaced
+		if c.Fair.RegularSets != 0 {
+			p.resized = append(p.resized, [2]*abi.CFairness{&was.Fair, &c.Fair})
+		}
+	}
+	c.Fair.Words = was.Fair.Words
+	return c.Fair.State != unplaced && now.Fair == before.Fair
+}
+
+// MoveRegulars copies the regulars of each rule whose table has changed its size. It comes after Place.
+func (p *Plan) MoveRegulars(from, to *heap.Heap, now uint64) error {
+	for _, tables := range p.resized {
+		if err := to.TakeRegulars(tables[1], from, tables[0], now); err != nil {
+			return err
+		}
+	}
+	return nil
+}
