@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"os/exec"
-	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
 )
@@ -13,36 +12,55 @@ func dumpExperiments(binary string, rounds int) []experiment {
 	return []experiment{{"Dump", "a flood from one source, refused", func() ([]result, error) { return timeDump(binary, rounds) }}}
 }
 
-// timeDump times one program in three states, so that its place in memory favours none.
+// timeDump sets a program that is dumped against its twin that never is.
 func timeDump(binary string, rounds int) ([]result, error) {
-	const before, packets = "before the dump", 4_000_000
+	const never = "never dumped"
 	h, err := newHarness(0)
 	if err != nil {
 		return nil, err
 	}
 	defer h.Close()
-	var idle, running, killed samples
-	for range rounds {
-		p, err := newPoliced(oneRule("per: src, rate: 1000pps"))
-		if err != nil {
+	twins := map[string]*policed{}
+	for _, name := range []string{thePolicer, never} {
+		if twins[name], err = newPoliced(oneRule("per: src, rate: 1000pps")); err != nil {
 			return nil, err
 		}
-		take := func(into *samples) error {
-			// The first run lets the dump find its rate of sampling.
-			_, err := h.time(p.program, traffic{}, packets/4)
-			each, failure := h.time(p.program, traffic{}, packets)
-			*into = append(*into, each)
-			return errors.Join(err, failure)
+		defer twins[name].close()
+	}
+	running, killed := map[string]samples{}, map[string]samples{}
+	for range rounds {
+		if err := whileDumping(twins[thePolicer].bed.Inside, binary, func() error { return timeInTurns(h, twins, running) }); err != nil {
+			return nil, err
 		}
-		err = errors.Join(take(&idle), whileDumping(p.bed.Inside, binary, func() error { return take(&running) }), take(&killed), p.check(refused, 3*packets))
-		if p.close(); err != nil {
+		if err := timeInTurns(h, twins, killed); err != nil {
 			return nil, err
 		}
 	}
 	return []result{
-		compare("a refused flood, while dump runs", "ns", map[string]samples{thePolicer: running, before: idle}, before, target{AtMost: 1.1}),
-		compare("a refused flood, after dump was killed", "ns", map[string]samples{thePolicer: killed, before: idle}, before, target{AtMost: 1.02}),
-	}, nil
+		compare("a refused flood, while dump runs", "ns", running, never, target{AtMost: 1.1}),
+		compare("a refused flood, after dump was killed", "ns", killed, never, target{AtMost: 1.02}),
+	}, twins[thePolicer].check(refused, uint64(2*rounds*dumpTurns*packetsInATurn))
+}
+
+const dumpTurns, packetsInATurn = 15, 300_000
+
+// timeInTurns adds a round to each program's samples. The turns are short, since the
+// machine's speed drifts by more than the difference that is sought.
+func timeInTurns(h *harness, programs map[string]*policed, into map[string]samples) error {
+	times := map[string]samples{}
+	for range dumpTurns {
+		for name, p := range programs {
+			each, err := h.time(p.program, traffic{}, packetsInATurn)
+			if err != nil {
+				return err
+			}
+			times[name] = append(times[name], each)
+		}
+	}
+	for name := range programs {
+		into[name] = append(into[name], times[name].figure().Median)
+	}
+	return nil
 }
 
 // whileDumping ends the dump with SIGKILL, and fails if it printed no packet.
@@ -54,7 +72,6 @@ func whileDumping(n *testbed.Namespace, binary string, work func() error) error 
 		return err
 	}
 	err := work()
-	time.Sleep(200 * time.Millisecond)
 	err = errors.Join(err, dump.Process.Signal(os.Kill))
 	if _ = dump.Wait(); printed == 0 {
 		err = errors.Join(err, errors.New("the dump printed nothing"))
