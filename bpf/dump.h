@@ -75,10 +75,11 @@ __noinline __s32 send_sample(frame_t *frame, const struct packet *p, __u32 rule,
 
 static __always_inline void dump(frame_t *frame, struct packet *p, const struct decision *d)
 {
+	/* Every dump wants the drops. */
+	if (likely(!dump_request()->odds[true]))
+		return;
 	__u32 odds = dump_request()->odds[d->drops];
 
-	if (likely(!odds))
-		return;
 	/* Counting to n instead would fall in step with traffic that repeats. */
 	p->dice = p->dice * 1664525 + 1013904223;
 	if (unlikely(p->dice >> (32 - DUMP_ODDS_BITS) < odds))

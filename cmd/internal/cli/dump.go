@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -71,7 +70,7 @@ func (o *dumpOptions) run(cmd *cobra.Command, device string) (err error) {
 
 	var outputs []dump.Output
 	if o.write != "" {
-		var w io.Writer = cmd.OutOrStdout()
+		w := cmd.OutOrStdout()
 		if o.write != "-" {
 			file, failure := os.Create(o.write)
 			if failure != nil {

@@ -58,10 +58,10 @@ func (s *sink) put(value float64, labels ...label) {
 	_, _ = s.out.Write(append(line, '\n')) // Flush reports it
 }
 
-func (s *sink) flag(set bool, labels ...label) {
+func (s *sink) flag(set bool) {
 	if set {
-		s.put(1, labels...)
+		s.put(1)
 	} else {
-		s.put(0, labels...)
+		s.put(0)
 	}
 }

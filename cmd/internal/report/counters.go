@@ -18,12 +18,17 @@ func Offered(c *policy.RuleCounters) policy.Counter {
 // Passed returns what a rule or group has judged and not dropped, marked or not.
 func Passed(c *policy.RuleCounters) policy.Counter { return Less(Offered(c), c.Dropped) }
 
-// RefusedBySelf returns the packets to which a rule's or group's own meter gave the worst outcome.
+// RefusedBySelf returns the packets to which a rule's or group's own meter gave the worst
+// outcome. Where packets may wait, that is those that were dropped.
 func RefusedBySelf(r *policy.Rule, c *policy.RuleCounters) policy.Counter {
-	if r.Worst() == policy.Violate {
-		return Less(c.Violate, c.RefusedByGroup)
+	worst := c.Exceed
+	switch {
+	case r.Exceed.Do == policy.Delay || c.Delayed.Packets > 0:
+		worst = c.Dropped
+	case r.Worst() == policy.Violate:
+		worst = c.Violate
 	}
-	return Less(c.Exceed, c.RefusedByGroup)
+	return Less(worst, c.RefusedByGroup)
 }
 
 // Less returns a - b, or zero where b is greater: counters that are read under

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	native "encoding/binary"
 	"fmt"
 	"net/netip"
 	"os"
@@ -13,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/cilium/ebpf"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/bedtest"
@@ -98,7 +101,7 @@ func TestDumpShowsEachDropOnEveryHook(t *testing.T) {
 			}
 			sendDatagrams(t, sender, to, 10)
 			wantTimes(t, d.await().exits(0).remarks("7 packets").output(),
-				map[string]int{"\n": 7, " web exceed drop by rule: udp 198.51.100.": 7, fmt.Sprintf("> %s:9000 length 47\n", to): 7})
+				map[string]int{"\n": 7, "web exceed drop by rule: udp 198.51.100.": 7, fmt.Sprintf("> %s:9000 length 47\n", to): 7})
 		})
 	}
 }
@@ -109,8 +112,8 @@ func TestDumpNamesTheLevelThatRefused(t *testing.T) {
 	for flags, want := range map[string]map[string]int{
 		"":                   {"\n": 18, own: 7, group: 9, blocked: 2},
 		"--rule block":       {"\n": 2, blocked: 2},
-		"--rule total --all": {"\n": 20, own: 7, group: 9, "web conform pass: ": 4},
-		"--all":              {own: 7, "web conform pass: ": 4},
+		"--rule total --all": {"\n": 20, own: 7, group: 9, "web conform pass:": 4},
+		"--all":              {own: 7, "web conform pass:": 4},
 	} {
 		h := newHost(t)
 		h.apply(twoLevels)
@@ -175,16 +178,59 @@ func TestDumpSamplesAFlood(t *testing.T) {
 	}
 }
 
-func TestDumpFollowsChangesAndOutlivesNone(t *testing.T) {
+// dumpOdds reads the word that the program tests for each packet: dump_request.odds[true].
+func (h *host) dumpOdds() uint32 {
+	h.t.Helper()
+	const offset = 68
+	for _, id := range h.objects().maps {
+		m, err := ebpf.NewMapFromID(id)
+		must(h.t, err)
+		defer m.Close()
+		if info, err := m.Info(); err == nil && info.Name == "policer_scratch" {
+			scratch, err := m.LookupBytes(uint32(0))
+			must(h.t, err)
+			return native.NativeEndian.Uint32(scratch[offset:])
+		}
+	}
+	h.t.Fatal("the program has no scratch")
+	return 0
+}
+
+func TestADumpThatStallsOrDiesStopsCosting(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	h.apply(twoLevels)
-	killed := h.startDump("b0 --all")
+	flood := func(packets int) {
+		_, err := h.bed.Stream(t.Context(), testbed.Stream{Frames: [][]byte{testbed.UDP{Src: h.newSource(), DstPort: 1, Length: 256}.Frame()}, Count: packets})
+		must(t, err)
+		h.received()
+	}
+	stalled := h.startDump("b0")
 	h.policer("dump b0").exits(1).remarks("another dump")
-	must(t, killed.Process.Signal(syscall.SIGKILL))
-	killed.await()
-	h.overrunTwoLevels()
+	must(t, stalled.Process.Signal(syscall.SIGSTOP))
+	certain := h.dumpOdds()
+	flood(20_000)
+	if odds := h.dumpOdds(); odds == 0 || odds > certain/64 {
+		t.Errorf("with its buffer full, the odds went from %d to %d", certain, odds)
+	}
+	must(t, stalled.Process.Kill())
+	stalled.await()
 
+	// The flood is not even of this dump's rule.
+	killed := h.startDump("b0 --rule web")
+	must(t, killed.Process.Kill())
+	killed.await()
+	before := h.dumpOdds()
+	flood(1 << 16)
+	if after := h.dumpOdds(); before != certain || after != 0 {
+		t.Errorf("after a kill, the odds went from %d to %d, want from %d to 0", before, after, certain)
+	}
+}
+
+func TestDumpFollowsChangesOfPolicy(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.apply(twoLevels)
 	d := h.startDump("b0 --rule block --count 1")
 	h.apply("rules: [{name: first, match: {dport: 2}, conform: drop}, {name: block, match: {dport: 3}, conform: drop}]")
 	ended := make(chan error, 1)

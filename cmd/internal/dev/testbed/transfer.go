@@ -42,8 +42,10 @@ func (b *Bed) Transfer(length time.Duration) (arrived int64, within time.Duratio
 		}
 	}()
 	err = receiver.SetReadDeadline(time.Now().Add(length))
-	for block, n := make([]byte, 128<<10), 0; err == nil; arrived += int64(n) {
+	for block := make([]byte, 128<<10); err == nil; {
+		var n int
 		n, err = receiver.Read(block)
+		arrived += int64(n)
 	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = nil
