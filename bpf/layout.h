@@ -68,6 +68,8 @@ enum feature {
 	USES_COLOR_AWARENESS = 1 << 14,
 	USES_MANY_RULES = 1 << 15,
 	USES_LEASES = 1 << 16,
+	USES_LISTS = 1 << 17,
+	USES_MACS = 1 << 18,
 	USES_BANS = 1 << 20,
 	USES_FAIR_SENDERS = 1 << 23,
 	USES_REGULARS = 1 << 24,
@@ -123,6 +125,8 @@ enum placeholder {
 	PLACEHOLDER_FIRST_PAGE,
 	/* The address of the scratch, plus the low half. */
 	PLACEHOLDER_SCRATCH,
+	/* The array of lists, which only a policy that has some gets. */
+	PLACEHOLDER_LISTS,
 };
 
 /* A packet as the classifier and the flow keys see it. The order is package classify's. */
@@ -140,8 +144,30 @@ enum field {
 	FIELD_LENGTH,
 	/* Source port, destination port, protocol and VLAN id, 16 bits each from the lowest. */
 	FIELD_TRANSPORT,
+	FIELD_SRC_MAC,
+	FIELD_DST_MAC,
 	FIELD_COUNT,
 };
+
+enum list_constant {
+	MAX_LISTS = 16,
+	/* A node on this field, or one of the next 2 * MAX_LISTS - 1, asks a list. */
+	FIRST_LIST_FIELD = 32,
+	/* The branches of a list's trie for IPv4. Those for IPv6 are one more. */
+	LIST_TIMED = 0x00,
+	LIST_LASTING = 0x80,
+	LIST_BRANCH_BITS = 32,
+	/* A value is the entry's prefix length, under the time at which a timed one ends. */
+	LIST_LENGTH_MASK = 0xff,
+};
+
+struct list_key {
+	/* The length of the prefix, with the branch before it. */
+	__u32 bits;
+	__u32 branch;
+	__u8 address[16];
+} __attribute__((aligned(8)));
+ASSERT_SIZE(list_key, 24);
 
 enum family {
 	FAMILY_NONE,

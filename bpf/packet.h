@@ -87,6 +87,9 @@ struct packet {
 	/* For a fair level: its drain before this packet, and the index of the level below it. */
 	__u32 drain;
 	__u32 child;
+	/* A bit for each list that has been asked about an address, and for each that holds it. */
+	__u32 lists_asked;
+	__u32 lists_holding;
 	/* Where the transport header starts, in a frame that can be merged. */
 	__u16 transport_offset;
 	/* It follows from FIELD_KIND, but keys and marks ask for it often. */

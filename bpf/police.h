@@ -5,6 +5,8 @@
 #include "act.h"
 #include "classify.h"
 #include "dump.h"
+#include "lists.h"
+#include "macs.h"
 #include "parse.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -31,7 +33,10 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 	measure(frame, p, length, is_whole);
 	if (unlikely(!is_whole))
 		return without_rule(p, RESULT_MALFORMED);
-	p->rule = classify(p);
+	if (uses(USES_MACS))
+		parse_macs(frame, p);
+	p->rule = uses(USES_LISTS) && p->family != FAMILY_OTHER ? classify_with_lists(p) :
+								  classify(p);
 	/* RESULT_UNMATCHED is past the end of any rules. */
 	const struct rule *r = rule_at(p->rule);
 

@@ -8,6 +8,8 @@ const struct {
 	enum feature feature;
 	enum placeholder placeholder;
 	enum field field;
+	enum list_constant list_constant;
+	struct list_key list_key;
 	enum family family;
 	enum bucket_index bucket_index;
 	enum meter meter;

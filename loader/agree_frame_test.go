@@ -12,6 +12,8 @@ type wire struct {
 	// tags are VLAN control words, the outer one first.
 	tags   []uint16
 	labels int
+	// macs, unless nil, are the destination's and the source's.
+	macs []byte
 	// ppp is the length of the PPP protocol field, or 0 without PPPoE.
 	ppp int
 	// notIP is the ethertype of a frame that has none of the fields below it but length.
@@ -62,6 +64,7 @@ func (w wire) bytes() []byte {
 
 func (w wire) link() []byte {
 	b := []byte{2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2}
+	copy(b, w.macs)
 	for i, tag := range w.tags {
 		b = append(b, words([]uint16{0x8100, 0x88a8, 0x9100}[(i+int(tag))%3], tag)...)
 	}

@@ -19,6 +19,7 @@ type Flow struct {
 	Src, Dst               netip.Prefix
 	SrcPort, DstPort, VLAN uint16
 	Proto                  uint8
+	SrcMAC, DstMAC         policy.MAC
 	// Tokens is what its committed bucket holds, in whole tokens. A group's may be negative.
 	Tokens int64
 	// Refused counts its packets with the worst outcome since it took its slot.
@@ -117,7 +118,14 @@ func flowOf(per policy.FlowKey, family abi.CFamily, field [abi.CFieldFIELD_COUNT
 		Dst:     decodePrefix(per.Dst, family, field[abi.CFieldFIELD_DST_HIGH], field[abi.CFieldFIELD_DST_LOW]),
 		SrcPort: uint16(transport), DstPort: uint16(transport >> 16),
 		Proto: uint8(transport >> 32), VLAN: uint16(transport >> 48),
+		SrcMAC: decodeMAC(field[abi.CFieldFIELD_SRC_MAC]), DstMAC: decodeMAC(field[abi.CFieldFIELD_DST_MAC]),
 	}
+}
+
+func decodeMAC(word uint64) policy.MAC {
+	var raw [8]byte
+	binary.BigEndian.PutUint64(raw[:], word)
+	return policy.MAC(raw[2:])
 }
 
 func decodePrefix(key policy.AddressKey, family abi.CFamily, high, low uint64) netip.Prefix {

@@ -67,6 +67,8 @@ type Change struct {
 	// Reloaded tells that the change needed a new program, not just a map update.
 	Reloaded bool
 	Device   Device
+	// Lists are those whose entries changed.
+	Lists []ListChange
 	// InstalledFQ and RemovedFQ tell that fq took the place of the default qdisc, or gave it back.
 	InstalledFQ, RemovedFQ bool
 }
@@ -80,8 +82,12 @@ func Attach(device string, o Options) (*Change, error) {
 // Apply replaces a device's policy, and attaches first if need be. A rule keeps
 // its counters while it keeps its name, and its buckets while it also keeps its
 // kind of meter, its flow key and its room.
+// It reads the file of each list whose Entries are nil, as [policy.Policy.ReadLists] does.
 func Apply(device string, p *policy.Policy, o Options) (*Change, error) {
-	return update(device, o, func(*policy.Policy) (*policy.Policy, error) { return p.Clone(), nil })
+	return update(device, o, func(*policy.Policy) (*policy.Policy, error) {
+		after := p.Clone()
+		return after, after.ReadLists(".")
+	})
 }
 
 // Update applies the policy that edit makes of a copy of the one in force. No
@@ -138,6 +144,9 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 	}
 
 	change := &Change{Before: before.Policy, After: after.Policy, Attached: w.current == nil}
+	if change.Lists, err = w.planRefills(before.Policy, after.Policy); err != nil {
+		return nil, err
+	}
 	switch {
 	case o.DryRun:
 		_, err = Memory(after.Policy, after.MaxFlows)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/xdp-policer/policer/loader/internal/compile"
+	"github.com/xdp-policer/policer/loader/internal/lists"
 	"github.com/xdp-policer/policer/loader/internal/record"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -19,6 +20,9 @@ func Memory(p *policy.Policy, maxFlows uint32) (uint64, error) {
 	plan, err := compile.New(&record.Record{Policy: p, MaxFlows: cmp.Or(maxFlows, policy.DefaultMaxFlows)}, compile.Host{CPUs: cpus}, nil)
 	if err != nil {
 		return 0, err
+	}
+	for _, l := range p.Lists {
+		plan.Memory += uint64(len(l.Entries)) * lists.EntryBytes
 	}
 	return plan.Memory, nil
 }

@@ -66,7 +66,7 @@ func (s *Simulator) Apply(now uint64, p *policy.Policy) error {
 
 func (s *Simulator) enforce(now uint64, p *policy.Policy, maxFlows uint32) error {
 	r := &record.Record{Policy: p.Clone(), MaxFlows: maxFlows}
-	if err := cmp.Or(r.Policy.SetLinkSpeed(0), r.Policy.Validate()); err != nil {
+	if err := cmp.Or(r.Policy.SetLinkSpeed(0), r.Policy.ReadLists("."), r.Policy.Validate()); err != nil {
 		return err
 	}
 	s.mutex.Lock()

@@ -151,6 +151,7 @@ func TestOtherSpellings(t *testing.T) {
 		"x-plan: &p {rate: 1pps}\nX-Ports: &q [1, 2]\nrules: [{name: a, <<: *p, match: {dport: *q}}]": "rules: [{name: a, rate: 1pps, match: {dport: [1, 2]}}]",
 		"rules: !!seq [!!map {name: !!str 7, match: {dport: !!int 53}}]":                              "rules: [{name: 7, match: {dport: 53}}]",
 		"rules: [{name: a, rate: 12.500mbit, burst: 1.500kB}]":                                        "rules: [{name: a, rate: 12.5mbit, burst: 1500B}]",
+		`{"rules": [{"name": "a", "description": "\ud83d\uDE00 \u00fc \\ud83d\\ude00"}]}`:             `rules: [{name: a, description: 😀 ü \ud83d\ude00}]`,
 		"{}": "rules: []",
 
 		"\ufeff\n {\n\t\"$schema\": \"x\",\n\t\"rules\":[{\"name\":\"a\",\"rate\":\"10\\/s\"}]}": "rules: [{name: a, rate: 10pps}]",

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -44,11 +45,27 @@ func parseText(text []byte) (*Policy, *Error) {
 	if header := version12.Find(text[:min(len(text), 64<<10)]); header != nil {
 		header[len(header)-1] = '1'
 	}
-	root, err := loadDocument(text)
+	root, err := loadDocument(withoutSurrogates(text))
 	if err != nil {
 		return nil, err
 	}
 	return decode(root)
+}
+
+var escape = regexp.MustCompile(`(?i)\\(\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})`)
+
+// withoutSurrogates writes out the pairs of escapes by which JSON spells an emoji, and which YAML lacks.
+func withoutSurrogates(text []byte) []byte {
+	if !bytes.Contains(text, []byte(`\u`)) || !json.Valid(text) {
+		return text
+	}
+	return escape.ReplaceAllFunc(text, func(found []byte) []byte {
+		var character string
+		if len(found) == 2 || json.Unmarshal([]byte(`"`+string(found)+`"`), &character) != nil {
+			return found
+		}
+		return []byte(character)
+	})
 }
 
 // loadDocument returns the top of the only YAML document in text.

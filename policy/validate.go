@@ -90,6 +90,10 @@ func (t *tally) add(m *Match) *Error {
 			}
 		}
 	}
+	return t.check()
+}
+
+func (t *tally) check() *Error {
 	switch {
 	case t.prefixes > maxPrefixes:
 		return tooManyPrefixes()

@@ -46,5 +46,11 @@ func sizeOf(p *policy.Policy) string {
 	if len(p.Groups) > 0 {
 		size += " and " + english.Plural(len(p.Groups), "group", "")
 	}
+	if entries := 0; len(p.Lists) > 0 {
+		for _, l := range p.Lists {
+			entries += len(l.Entries)
+		}
+		size += ", and " + english.Plural(len(p.Lists), "list", "") + " of " + report.Entries(entries)
+	}
 	return size
 }

@@ -12,9 +12,10 @@ import (
 func newDeleteCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "delete DEV NAME",
-		Short: "Remove one rule or group",
+		Short: "Remove one rule, group or list",
 		Long: `Delete removes a rule or a group, with its buckets and counters. The others keep
-theirs. The policer stays attached, also after its last rule has gone.`,
+theirs. The policer stays attached, also after its last rule has gone. A list is named
+as @NAME.`,
 		Example:           "  policer delete eth0 dns",
 		Args:              operands("DEV", "NAME"),
 		ValidArgsFunction: completeDeviceThen(completeNames),
@@ -29,6 +30,9 @@ theirs. The policer stays attached, also after its last rule has gone.`,
 }
 
 func remove(p *policy.Policy, device, name string) error {
+	if name != listName(name) {
+		return removeList(p, listName(name))
+	}
 	if i := indexOfName(p.Rules, name); i >= 0 {
 		p.Rules = slices.Delete(p.Rules, i, i+1)
 		return nil

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -47,8 +48,16 @@ func withNearestFlag(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w: the nearest known flag is --%s", err, slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) }))
 }
 
-// readPolicy parses a file, or standard input if path is "-".
+// readPolicy parses a file, or standard input if path is "-", and the files of its lists.
 func readPolicy(cmd *cobra.Command, path string) (*policy.Policy, error) {
+	p, err := parsePolicy(cmd, path)
+	if err != nil {
+		return nil, err
+	}
+	return p, p.ReadLists(filepath.Dir(path))
+}
+
+func parsePolicy(cmd *cobra.Command, path string) (*policy.Policy, error) {
 	if path == "-" {
 		return policy.Parse("<stdin>", cmd.InOrStdin())
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -45,6 +46,7 @@ policy. A failed command changes nothing.`,
 		newSetCommand(),
 		newDeleteCommand(),
 		newResetCommand(),
+		newListCommand(),
 		newApplyCommand(),
 		newRunCommand(),
 		newConfirmCommand(),
@@ -77,7 +79,9 @@ func Main() int {
 	root := NewRoot()
 	// Cobra gives its own errors no type, but finds them all before a command runs.
 	ran := false
-	for _, cmd := range root.Commands() {
+	for all := slices.Clone(root.Commands()); len(all) > 0; all = all[1:] {
+		cmd := all[0]
+		all = append(all, cmd.Commands()...)
 		if run := cmd.RunE; run != nil {
 			cmd.RunE = func(cmd *cobra.Command, args []string) error {
 				ran = true

@@ -29,9 +29,12 @@ func addRuleFlags(cmd *cobra.Command, wanted func(policy.Key) bool) ruleFlags {
 		if flag := cmd.Flags().VarPF(f, k.Name, "", k.Help); f.isSwitch() {
 			flag.NoOptDefVal = "true"
 		}
-		if k.Name == "parent" {
+		switch k.Name {
+		case "parent":
 			cobra.CheckErr(cmd.RegisterFlagCompletionFunc(k.Name, completeGroups))
-		} else {
+		case "src", "dst":
+			cobra.CheckErr(cmd.RegisterFlagCompletionFunc(k.Name, completeAddresses))
+		default:
 			completeFlag(cmd, k.Name, k.Words...)
 		}
 	}

@@ -66,6 +66,7 @@ A LIST is one value or several with commas between.`,
 				return err
 			}
 			announceAttach(cmd, change)
+			announceNewLists(cmd, change)
 			return edit.report(cmd, change.After, review.LinkOf(change.Device))
 		},
 	}
@@ -132,6 +133,7 @@ func (e *ruleEdit) applyTo(p *policy.Policy) error {
 	case e.existing && group < 0 && rule < 0:
 		return unknownName(e.device, e.name)
 	case group < 0 && !e.group:
+		defer declareLists(p)
 		return e.applyToRule(p, rule)
 	case rule >= 0:
 		return usagef("%s is a rule, so it cannot become a group: delete it first, or choose another name", e.name)

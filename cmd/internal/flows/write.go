@@ -23,7 +23,7 @@ func (f *Flow) bannedSeconds() int64 { return int64((f.BannedFor + time.Second -
 
 // Columns returns the rule, the key, the tokens or the ban left, and the refusals, as text.
 func (f *Flow) Columns() [4]string {
-	key := model.Flow{Src: f.Src, Dst: f.Dst, SrcPort: f.SrcPort, DstPort: f.DstPort, VLAN: f.VLAN, Proto: f.Proto}
+	key := model.Flow{Src: f.Src, Dst: f.Dst, SrcPort: f.SrcPort, DstPort: f.DstPort, VLAN: f.VLAN, Proto: f.Proto, SrcMAC: f.SrcMAC, DstMAC: f.DstMAC}
 	amount := report.Count
 	if f.Rule.Rate.Unit == policy.Bytes {
 		amount = report.Size
@@ -93,6 +93,12 @@ func (f *Flow) appendJSON(b []byte) []byte {
 			b = strconv.AppendUint(b, uint64(n), 10)
 		}
 	}
+	mac := func(name string, used bool, m policy.MAC) {
+		if used {
+			member(name)
+			b = strconv.AppendQuote(b, m.String())
+		}
+	}
 	per := f.Rule.Per
 	prefix("src", f.Src)
 	prefix("dst", f.Dst)
@@ -100,6 +106,8 @@ func (f *Flow) appendJSON(b []byte) []byte {
 	number("dport", per.DstPort, f.DstPort)
 	number("proto", per.Proto, uint16(f.Proto))
 	number("vlan", per.VLAN, f.VLAN)
+	mac("src-mac", per.SrcMAC, f.SrcMAC)
+	mac("dst-mac", per.DstMAC, f.DstMAC)
 	b = strconv.AppendInt(append(b, `},"tokens":`...), f.Tokens, 10)
 	b = strconv.AppendUint(append(b, `,"refused":`...), f.Refused, 10)
 	if f.Estimated() {

@@ -14,6 +14,11 @@ var policerFamilies = []family{
 	gauge("info", "Always 1; the mode is native, generic or tc.", func(s *sink, h *hook) { s.put(1, label{"mode", string(h.Mode)}) }),
 	gauge("memory_bytes", "Kernel memory that the policer holds.", func(s *sink, h *hook) { s.put(float64(h.memory)) }),
 	gauge("unconfirmed", "1 while the policy awaits confirmation.", func(s *sink, h *hook) { s.flag(h.Unconfirmed) }),
+	gauge("list_entries", "Live entries of a list.", func(s *sink, h *hook) {
+		for _, l := range h.lists {
+			s.put(float64(l.Entries), label{"list", l.Name})
+		}
+	}),
 	gauge("shaping", "Where rules delay packets: 1 if fq holds them, 0 if they leave at once.", func(s *sink, h *hook) {
 		if h.Shaping.Wanted {
 			s.flag(h.Shaping.Lacks == "")

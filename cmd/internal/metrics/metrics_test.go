@@ -24,6 +24,7 @@ import (
 )
 
 const everyMetric = `
+lists: [{name: blocked, file: testdata/blocked.txt}]
 groups:
   - {name: nets, per: src/24/48, rate: 1kpps, parent: uplink}
   - {name: uplink, rate: 1gbit}
@@ -101,6 +102,7 @@ func TestValuesHoldAcrossSwapsAndDetach(t *testing.T) {
 	scrape(t, c, append(counters,
 		`attached{direction="ingress",interface="b0"} 1`,
 		`info{direction="ingress",interface="b0",mode="native"} 1`,
+		`list_entries{direction="ingress",interface="b0",list="blocked"} 2`,
 		`group_packets_total{direction="ingress",group="uplink",interface="b0",outcome="conform"} 3`,
 		`rate_bytes_per_second{bucket="peak",direction="ingress",interface="b0",rule="two"} 2e+06`,
 		`burst_bytes{bucket="committed",direction="ingress",interface="b0",rule="two"} 250000`,

@@ -17,6 +17,7 @@ type hook struct {
 
 	loader.Device
 	memory               uint64
+	lists                []loader.ListSize
 	unmatched, malformed policy.Counter
 	levels               map[owner][]*level
 	// plans are the levels' settings, by their text.
@@ -39,6 +40,7 @@ type level struct {
 func (h *hook) add(s *status.Status) {
 	if h.levels == nil {
 		h.Device, h.memory, h.unmatched, h.malformed = s.Device, s.Memory, s.Counters.Unmatched, s.Counters.Malformed
+		h.lists = s.Lists
 		h.levels, h.plans = map[owner][]*level{}, map[string]*policy.Rule{}
 	}
 	tables := make(map[string]loader.Table, len(s.Tables))

@@ -24,6 +24,7 @@ type Status struct {
 	Policy   *policy.Policy
 	Memory   uint64
 	Counters policy.Counters
+	Lists    []loader.ListSize
 	// Only, unless empty, is the rule or group that Policy and Counters are cut down to.
 	Only string
 	// Tables is filled in only by [ReadInParts].
@@ -41,17 +42,26 @@ func Read(device, only string) (*Status, error) {
 	if s.Counters, err = p.Counters(); err != nil {
 		return nil, err
 	}
-	return s, nil
+	if only == "" {
+		s.Lists, err = p.ListSizes()
+	}
+	return s, err
 }
 
 // ReadInParts hands over a few thousand rules and groups at a time. It also scans their
 // flow tables, which takes time in proportion to their size.
 func ReadInParts(device string, take func(*Status)) error {
+	var lists []loader.ListSize
 	for p, err := range loader.OpenInParts(device) {
 		if err != nil {
 			return err
 		}
-		s := &Status{Device: p.Device, Policy: p.Policy, Memory: p.Memory}
+		if lists == nil {
+			if lists, err = p.ListSizes(); err != nil {
+				return err
+			}
+		}
+		s := &Status{Device: p.Device, Policy: p.Policy, Memory: p.Memory, Lists: lists}
 		if s.Counters, err = p.Counters(); err != nil {
 			return err
 		}
@@ -91,6 +101,9 @@ func (s *Status) Headline() string {
 	if n := len(s.Policy.Groups); n > 0 {
 		parts = append(parts, english.Plural(n, "group", ""))
 	}
+	if n := len(s.Lists); n > 0 {
+		parts = append(parts, english.Plural(n, "list", ""))
+	}
 	if s.Only != "" {
 		parts = []string{parts[0], "showing only " + s.Only}
 	}
@@ -106,6 +119,9 @@ func WriteText(w io.Writer, all []*Status) error {
 			return err
 		}
 		if err := s.writeCounters(w); err != nil {
+			return err
+		}
+		if _, err := io.WriteString(w, s.listLines()); err != nil {
 			return err
 		}
 		if hints := s.Hints(); len(hints) > 0 {
@@ -143,7 +159,8 @@ type statusJSON struct {
 	ConfirmSeconds *int             `json:"confirm_seconds,omitempty"`
 	Shaping        *bool            `json:"shaping,omitempty"`
 	report.CountersJSON
-	Hints []string `json:"hints"`
+	Lists []loader.ListSize `json:"lists,omitempty"`
+	Hints []string          `json:"hints"`
 }
 
 // WriteJSON writes a list with one object for each device.
@@ -152,6 +169,7 @@ func WriteJSON(w io.Writer, all []*Status) error {
 	for _, s := range all {
 		j := statusJSON{Interface: s.Name, Direction: s.Direction, Mode: s.Mode, Fallback: s.Fallback, Memory: s.Memory}
 		j.CountersJSON, j.Hints = report.NewCountersJSON(s.Policy, s.Counters), append([]string{}, s.Hints()...)
+		j.Lists = s.Lists
 		if s.Unconfirmed {
 			j.ConfirmSeconds = new(s.confirmSeconds())
 		}

@@ -14,6 +14,7 @@ type Constants struct {
 	Config                    CConfig
 	Usage                     CUsage
 	Table, FirstPage, Scratch *ebpf.Map
+	Lists                     *ebpf.Map
 	KindsOffset               uint32
 }
 
@@ -55,6 +56,10 @@ func (c *Constants) FillIn(program asm.Instructions) (asm.Instructions, error) {
 			pointTo(ins, c.Table, c.KindsOffset)
 		case CPlaceholderPLACEHOLDER_FIRST_PAGE:
 			pointTo(ins, c.FirstPage, 0)
+		case CPlaceholderPLACEHOLDER_LISTS:
+			if c.Lists != nil {
+				*ins = asm.LoadMapPtr(ins.Dst, c.Lists.FD()).WithMetadata(ins.Metadata)
+			}
 		case CPlaceholderPLACEHOLDER_SCRATCH:
 			pointTo(ins, c.Scratch, low)
 		}

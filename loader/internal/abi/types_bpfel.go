@@ -186,6 +186,8 @@ const (
 	CFeatureUSES_COLOR_AWARENESS CFeature = 16384
 	CFeatureUSES_MANY_RULES      CFeature = 32768
 	CFeatureUSES_LEASES          CFeature = 65536
+	CFeatureUSES_LISTS           CFeature = 131072
+	CFeatureUSES_MACS            CFeature = 262144
 	CFeatureUSES_BANS            CFeature = 1048576
 	CFeatureUSES_FAIR_SENDERS    CFeature = 8388608
 	CFeatureUSES_REGULARS        CFeature = 16777216
@@ -208,7 +210,9 @@ const (
 	CFieldFIELD_VLAN      CField = 9
 	CFieldFIELD_LENGTH    CField = 10
 	CFieldFIELD_TRANSPORT CField = 11
-	CFieldFIELD_COUNT     CField = 12
+	CFieldFIELD_SRC_MAC   CField = 12
+	CFieldFIELD_DST_MAC   CField = 13
+	CFieldFIELD_COUNT     CField = 14
 )
 
 type CIou struct {
@@ -244,6 +248,24 @@ type CLimit struct {
 	Burst uint64
 }
 
+type CListConstant uint32
+
+const (
+	CListConstantMAX_LISTS        CListConstant = 16
+	CListConstantFIRST_LIST_FIELD CListConstant = 32
+	CListConstantLIST_TIMED       CListConstant = 0
+	CListConstantLIST_LASTING     CListConstant = 128
+	CListConstantLIST_BRANCH_BITS CListConstant = 32
+	CListConstantLIST_LENGTH_MASK CListConstant = 255
+)
+
+type CListKey struct {
+	_       structs.HostLayout
+	Bits    uint32
+	Branch  uint32
+	Address [16]uint8
+}
+
 type CMeter uint32
 
 const (
@@ -271,6 +293,7 @@ const (
 	CPlaceholderPLACEHOLDER_KINDS           CPlaceholder = 1584861801
 	CPlaceholderPLACEHOLDER_FIRST_PAGE      CPlaceholder = 1584861802
 	CPlaceholderPLACEHOLDER_SCRATCH         CPlaceholder = 1584861803
+	CPlaceholderPLACEHOLDER_LISTS           CPlaceholder = 1584861804
 )
 
 type CProbe struct {

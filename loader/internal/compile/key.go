@@ -51,7 +51,18 @@ func layoutOf(per policy.FlowKey, narrow bool) KeyLayout {
 	}
 	addAddress(per.Src, abi.CFieldFIELD_SRC_HIGH, abi.CFieldFIELD_SRC_LOW)
 	addAddress(per.Dst, abi.CFieldFIELD_DST_HIGH, abi.CFieldFIELD_DST_LOW)
+	const mac = 1<<48 - 1
+	if per.SrcMAC {
+		add(abi.CFieldFIELD_SRC_MAC, mac, mac)
+	}
+	if per.DstMAC {
+		add(abi.CFieldFIELD_DST_MAC, mac, mac)
+	}
 	return layout
+}
+
+func readsMACs(r *policy.Rule) bool {
+	return len(r.Match.SrcMAC)+len(r.Match.DstMAC) > 0 || r.Per.SrcMAC || r.Per.DstMAC || r.Fair.Fields.SrcMAC || r.Fair.Fields.DstMAC
 }
 
 func topBits(count uint8) uint64 {
@@ -59,10 +70,10 @@ func topBits(count uint8) uint64 {
 }
 
 func mayMatchIPv6(m *policy.Match) bool {
-	allows := func(prefixes []netip.Prefix) bool {
-		return len(prefixes) == 0 || slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr().Is6() })
+	allows := func(prefixes []netip.Prefix, lists []string) bool {
+		return len(prefixes) == 0 || len(lists) > 0 || slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr().Is6() })
 	}
-	return (m.Family == 0 || m.Family&policy.IPv6 != 0) && allows(m.Src) && allows(m.Dst)
+	return (m.Family == 0 || m.Family&policy.IPv6 != 0) && allows(m.Src, m.SrcLists) && allows(m.Dst, m.DstLists)
 }
 
 // StoredLayout returns the layout of a rule in the kernel. Layout 1 gave a narrow

@@ -74,11 +74,13 @@ func New(r *record.Record, host Host, old *Previous) (*Plan, error) {
 	}
 	used := host.Features | when(r.Policy.DropsMalformed(), abi.CFeatureUSES_MALFORMED_DROP) |
 		when(len(r.Policy.Rules) > fewRules, abi.CFeatureUSES_MANY_RULES)
+	used |= when(len(r.Policy.Lists) > 0, abi.CFeatureUSES_LISTS)
 	p.chooseLayouts()
 	for i, rule := range all {
 		c := &p.Rules[i]
 		*c = compileRule(rule, p.layout(i), r.MaxFlows, p.isGroup(i) || used&abi.CFeatureUSES_MANY_RULES == 0)
 		c.Parent = groups[rule.Parent]
+		used |= when(readsMACs(rule), abi.CFeatureUSES_MACS)
 		used |= features(c)
 		p.Usage.Meters |= 1 << c.Meter
 		if p.isGroup(i) {

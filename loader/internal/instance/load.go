@@ -46,6 +46,11 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 	if err != nil {
 		return nil, err
 	}
+	if abi.CFeature(p.Usage.Features)&abi.CFeatureUSES_LISTS != 0 || len(listsOnTrial(p.Record)) > 0 {
+		if err := in.makeListSlots(p.Record, old, s.Now()); err != nil {
+			return nil, err
+		}
+	}
 	if err := in.loadProgram(p, size, s); err != nil {
 		return nil, err
 	}
@@ -73,6 +78,7 @@ func (in *Instance) loadProgram(p *compile.Plan, rulesSize int, s Setting) error
 		return err
 	}
 	c.Config.HashSeed, c.FirstPage = in.Stamp.HashSeed, in.Maps[abi.FirstPageMap]
+	c.Lists = in.ListSlots()
 	if s.Object == abi.XDP && frameFlagsOffset() != 0 {
 		c.Config.FrameFlagsOffset = frameFlagsOffset()
 		c.Usage.Features |= uint32(abi.CFeatureUSES_FRAME_FLAGS)

@@ -35,12 +35,13 @@ func Prepare(current *Instance, r *record.Record, s Setting) (*Instance, error) 
 		return nil, err
 	}
 	text := r.AppendText(nil)
-	if current == nil || !current.isOf(s) || current.Stamp.Usage != p.Usage || !current.hasRoom(text) || !p.PlaceInPlace() {
+	if current == nil || !current.isOf(s) || current.Stamp.Usage != p.Usage || !current.hasRoom(text) || !current.keepsListSlots(r) || !p.PlaceInPlace() {
 		return load(p, text, current, s)
 	}
 	if bytes.Equal(text, current.Text()) {
 		return current, nil
 	}
+	defer current.releaseHeldLists(current.Record)
 	return current, current.publish(r, text, p.Rules, len(current.Published), s.Now)
 }
 

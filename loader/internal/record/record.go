@@ -4,6 +4,7 @@ package record
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,6 +18,7 @@ import (
 //	max-flows  N
 //	malformed  pass
 //	fallback   "REASON"
+//	list       NAME  FILE
 //	rule       NAME  KEY  VALUE  ...
 //	group      NAME  KEY  VALUE  ...
 //	trial      DEADLINE     and after it, the record to go back to, if any
@@ -56,6 +58,9 @@ func (r *Record) AppendText(text []byte) []byte {
 	if r.Fallback != "" {
 		text = fmt.Appendf(text, "fallback\t%q\n", r.Fallback)
 	}
+	for _, l := range r.Policy.Lists {
+		text = fmt.Appendf(text, "list\t%s\t%s\n", l.Name, l.File)
+	}
 	for i, rule := range Entries(r.Policy) {
 		kind := "rule\t"
 		if i >= len(r.Policy.Rules) {
@@ -84,6 +89,18 @@ func TextIn(area []byte) []byte {
 	return text
 }
 
+// Head is the text in an area up to its first rule, group or trial.
+func Head(area []byte) string {
+	var head []byte
+	for line := range bytes.Lines(area) {
+		if kind, _, _ := bytes.Cut(line, []byte{'\t'}); line[0] == 0 || slices.Contains([]string{"rule", "group", "trial"}, string(kind)) {
+			break
+		}
+		head = append(head, line...)
+	}
+	return string(head)
+}
+
 // Parse reads the stored form.
 func Parse(text string) (*Record, error) {
 	r := &Record{Policy: &policy.Policy{Rules: make([]policy.Rule, 0, strings.Count(text, "\nrule\t"))}}
@@ -97,6 +114,9 @@ func Parse(text string) (*Record, error) {
 			r.Policy.Rules, err = appendRule(r.Policy.Rules, rest)
 		case "group":
 			r.Policy.Groups, err = appendRule(r.Policy.Groups, rest)
+		case "list":
+			name, file, _ := strings.Cut(rest, "\t")
+			r.Policy.Lists = append(r.Policy.Lists, policy.List{Name: name, File: file})
 		case "max-flows":
 			_, err = fmt.Sscan(rest, &r.MaxFlows)
 		case "malformed":

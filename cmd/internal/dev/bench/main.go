@@ -75,6 +75,7 @@ func (o *options) chosen() ([]experiment, error) {
 	all = slices.Concat(all, viewExperiments(o.binary, o.rounds), dumpExperiments(o.binary, o.rounds), goodputExperiments(o.rounds))
 	all = slices.Concat(all, fairExperiments(o.rounds))
 	all = slices.Concat(all, importExperiments(o.binary, o.rounds), podExperiments(o.binary, o.rounds))
+	all = append(all, listExperiments(o.binary, o.rounds)...)
 	var names []string
 	for _, e := range all {
 		names = append(names, e.String())

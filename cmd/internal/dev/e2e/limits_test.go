@@ -76,10 +76,15 @@ func TestHostileAndOversizedFilesAreRefusedQuickly(t *testing.T) {
 	}{
 		"one rule too many":   {func() string { return manyRules(200_001) }, "200,000"},
 		"one prefix too many": {func() string { return manyPrefixes(1_000_001) }, "1,000,000"},
-		"one byte too many":   {func() string { return strings.Repeat("#", 64*mebibyte) + "\n" }, "64 MiB"},
-		"one flow too many":   {func() string { return "rules: [{name: a, per: src, rate: 1pps, max-flows: 16777217}]" }, "16777216"},
-		"rate too high":       {func() string { return "rules: [{name: a, rate: 1001gbit}]" }, "1001gbit"},
-		"name too long":       {func() string { return "rules: [{name: " + strings.Repeat("n", mebibyte) + "}]" }, "63"},
+		"too many ports": {func() string {
+			return lines("rules:\n", 126, func(i int) string {
+				return fmt.Sprintf("- {name: r%d, match: {dport: [%s1]}}\n", i, strings.Repeat("1,", 32_000))
+			})
+		}, "4,000,000"},
+		"one byte too many": {func() string { return strings.Repeat("#", 64*mebibyte) + "\n" }, "64 MiB"},
+		"one flow too many": {func() string { return "rules: [{name: a, per: src, rate: 1pps, max-flows: 16777217}]" }, "16777216"},
+		"rate too high":     {func() string { return "rules: [{name: a, rate: 1001gbit}]" }, "1001gbit"},
+		"name too long":     {func() string { return "rules: [{name: " + strings.Repeat("n", mebibyte) + "}]" }, "63"},
 		"groups too deep": {func() string {
 			return "rules: [{name: a, parent: g3}]\n" + lines("groups:\n  - {name: g0, rate: 1gbit}\n", 3, func(i int) string {
 				return fmt.Sprintf("  - {name: g%d, rate: 1gbit, parent: g%d}\n", i+1, i)

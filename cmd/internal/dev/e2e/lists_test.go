@@ -1,0 +1,201 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
+)
+
+const blockListed = "set b0 block --src @blocked --conform drop"
+
+// wantBlocked sends a frame from each source. One that starts with "!" must pass.
+func (h *host) wantBlocked(sources string) {
+	h.t.Helper()
+	for source := range strings.FieldsSeq(sources) {
+		h.wantPassed(testbed.UDP{Src: netip.MustParseAddr(strings.TrimPrefix(source, "!"))}, 1, strings.Count(source, "!"))
+	}
+}
+
+// listed returns the entries of the list "blocked", with a "*" after those that will expire.
+func (h *host) listed() string {
+	h.t.Helper()
+	var entries []struct {
+		Prefix    string
+		ExpiresIn int `json:"expires_in"`
+	}
+	must(h.t, json.Unmarshal([]byte(h.ok("list show b0 blocked --json").output()), &entries))
+	var words []string
+	for _, e := range entries {
+		words = append(words, e.Prefix+strings.Repeat("*", min(e.ExpiresIn, 1)))
+	}
+	return strings.Join(words, " ")
+}
+
+func (h *host) wantListed(want string) {
+	h.t.Helper()
+	if got := h.listed(); got != want {
+		h.t.Fatalf("the list holds %q, want %q", got, want)
+	}
+}
+
+//kernels:chosen
+func TestListChangesWhileThePolicyStays(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"native", "tc"} {
+		t.Run(mode, func(t *testing.T) {
+			h := newHost(t)
+			behindTC, err := h.bed.ReceiveBehindTC()
+			must(t, err)
+			defer behindTC.Close()
+			h.receiver = behindTC
+			h.ok(blockListed + " --mode " + mode).remarks("blocked is a new list")
+			program := h.xdp().ProgId
+			h.ok("list add b0 blocked 10.1.0.0/16 10.1.2.3 2001:db8:bad::/48")
+			h.ok("list add b0 @blocked 10.2.0.1 10.1.2.3 --for 1h")
+			h.wantListed("10.1.0.0/16 10.1.2.3 10.2.0.1* 2001:db8:bad::/48")
+			h.wantBlocked("10.1.255.255 10.2.0.1 !10.2.0.2 2001:db8:bad::1 !2001:db8:bae::1")
+			wantPhrases(t, h.ok("status b0").output(), "list blocked: 4 entries, 1 of them timed")
+
+			h.ok("list remove b0 blocked 10.1.2.3 10.2.0.1 10.9.9.9").remarks("10.1.0.0/16 is still")
+			h.ok("list add b0 blocked 10.3.0.1 --for 1ms")
+			h.wantListed("10.1.0.0/16 2001:db8:bad::/48")
+			h.wantBlocked("10.1.2.3 !10.2.0.1 !10.3.0.1")
+
+			h.ok("list add b0 blocked 10.3.0.1 --for 1h")
+			h.ok("list load b0 blocked " + file(t, "10.4.0.9/24 ; SBL1\r\n"))
+			h.wantBlocked("10.4.0.1 !10.1.2.3 !10.3.0.1")
+			if h.xdp().ProgId != program {
+				t.Error("a change of entries loaded a program")
+			}
+		})
+	}
+}
+
+func TestMistakesWithListsChangeNothing(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.policer("list add b0 blocked 10.0.0.1").exits(1).remarks("no policer")
+	h.ok(blockListed)
+	h.ok("list add b0 blocked 10.0.0.1")
+	for args, phrase := range map[string]string{
+		"list": "add, remove, load or show", "list b0": "add, remove, load or show", "list add b0 blocked": "missing PREFIX",
+		"list add b0 bloked 10.0.0.2": "nearest is blocked", "list show b0 bloked": "nearest is blocked",
+		"list add b0 blocked 10.0.0.2 nonsense": `"nonsense"`, "list add b0 blocked 10.0.0.2/8": "bits set",
+		"list add b0 blocked 10.0.0.2 --for 0s": "1ms to", "list add b0 blocked @other": "only addresses",
+		"list load b0 blocked " + file(t, "10.0.0.2\n\n10.0.0.256\n"): `:3: "10.0.0.256"`,
+		"delete b0 @blocked": "rule block matches",
+		"apply b0 " + file(t, "lists: [{name: blocked, file: missing.txt}]\nrules: []"): "has no file",
+	} {
+		h.policer(args).exits(2).remarks(phrase)
+	}
+	h.policer("list load b0 blocked /no/such/file").exits(1)
+	h.wantListed("10.0.0.1")
+	h.ok("delete b0 block")
+	h.ok("delete b0 @blocked")
+	h.wantShown("rules: []\n")
+}
+
+// listPolicy saves a policy beside the file of its list.
+func listPolicy(t *testing.T, entries string) string {
+	t.Helper()
+	path := file(t, "lists: [{name: spare}, {name: blocked, file: feed.txt}]\nrules: [{name: block, match: {src: '@blocked'}, conform: drop}]")
+	must(t, os.WriteFile(filepath.Join(filepath.Dir(path), "feed.txt"), []byte(entries), 0o644))
+	return path
+}
+
+func TestApplyLoadsFilesAndKeepsEntries(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.ok(blockListed)
+	h.ok("list add b0 blocked 10.0.0.1")
+	h.ok("list add b0 blocked 10.0.0.2 10.0.0.3 --for 1h")
+	h.apply("lists: [{name: spare}, {name: blocked}]\nrules: [{name: other, match: {src: '@blocked'}, conform: drop}]")
+	h.wantBlocked("10.0.0.1 10.0.0.2")
+
+	path := listPolicy(t, "10.0.0.3\n10.0.0.4\n")
+	wantPhrases(t, h.ok("apply b0 --dry-run "+path).output(), "~ list blocked: gains 2 entries, loses 1 entry")
+	h.wantListed("10.0.0.1 10.0.0.2* 10.0.0.3*")
+	h.ok("apply b0 " + path)
+	h.wantListed("10.0.0.2* 10.0.0.3 10.0.0.4")
+	h.wantBlocked("!10.0.0.1 10.0.0.2 10.0.0.4")
+	program := h.xdp().ProgId
+	wantPhrases(t, h.ok("apply b0 "+file(t, h.shown())).output(), "no changes")
+	if h.xdp().ProgId != program {
+		t.Error("applying what show printed loaded a program")
+	}
+
+	// Only apply reads the file.
+	must(t, os.Remove(filepath.Join(filepath.Dir(path), "feed.txt")))
+	h.ok("set b0 web --dport 80 --rate 1mbit")
+	h.ok("set b0 web --rate 2mbit")
+	h.wantBlocked("10.0.0.2 10.0.0.4")
+	wantPhrases(t, h.ok("__complete set b0 block --src @").output(), "@blocked")
+
+	h.apply("rules: []")
+	h.ok(blockListed)
+	h.wantListed("")
+}
+
+func TestUndoneChangeBringsEntriesBack(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.ok(blockListed)
+	h.ok("list add b0 blocked 10.0.0.1")
+	before := h.shown()
+	for _, path := range []string{listPolicy(t, "10.0.0.2"), file(t, "rules: []")} {
+		h.ok("apply b0 --confirm 1s " + path)
+		eventually(t, "the change is undone", func() bool { return h.shown() == before })
+		h.wantBlocked("10.0.0.1 !10.0.0.2")
+	}
+	h.ok("apply b0 --confirm 1m " + listPolicy(t, "10.0.0.2"))
+	h.ok("confirm b0")
+	h.wantBlocked("!10.0.0.1 10.0.0.2")
+}
+
+func TestKillDuringListLoadLeavesTheOldEntriesOrTheNew(t *testing.T) {
+	t.Parallel()
+	const old, next = "10.0.0.1 2001:db8::1", "10.0.0.2 2001:db8::2"
+	h := newHost(t)
+	h.ok(blockListed)
+	h.ok("list add b0 blocked " + old)
+	load := "list load b0 blocked " + file(t, strings.ReplaceAll(next, " ", "\n"))
+	seen := map[string]int{}
+	for n, killed := 1, true; killed; n++ {
+		_, killed = h.failNth(load, n, call.mayChangeState, func(process *os.Process) unix.Errno {
+			_ = process.Kill()
+			return unix.EINTR
+		})
+		held := h.listed()
+		if h.wantBlocked(held); killed {
+			seen[held]++
+		}
+		if held == next {
+			h.ok("list load b0 blocked " + file(t, strings.ReplaceAll(old, " ", "\n")))
+		}
+	}
+	if len(seen) != 2 || seen[old] == 0 || seen[next] == 0 {
+		t.Errorf("the kills left %v, want both the old entries and the new, and nothing else", seen)
+	}
+}
+
+func TestListsHoldAMillionEntriesInAll(t *testing.T) {
+	t.Parallel()
+	notWhenShort(t)
+	h := newHost(t)
+	h.ok("set b0 block --src @blocked,@spare --conform drop")
+	h.ok("list load b0 blocked " + file(t, lines("", 999_999, func(i int) string { return fmt.Sprintln(nthAddress(2 * i)) })))
+	h.ok("list add b0 spare 192.0.2.77 --for 1ms")
+	h.ok("list add b0 blocked 192.0.2.78")
+	h.ok("list add b0 blocked 192.0.2.78")
+	h.policer("list add b0 spare 192.0.2.79").exits(2).remarks("1,000,000")
+	h.policer("list load b0 spare " + file(t, "192.0.2.79")).exits(2).remarks("1,000,000")
+	h.wantBlocked(fmt.Sprintf("%s !%s 192.0.2.78 !192.0.2.79", nthAddress(2*999_998), nthAddress(2*999_998+1)))
+}
