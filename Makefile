@@ -47,17 +47,19 @@ test-floods:
 bench-dns:
 	@go run -exec "$(as_root)" ./cmd/internal/dev/flood/dns
 
-# spin exits 0 whatever it finds. Taking each safeguard out shows that the model can fail.
+# spin exits 0 whatever it finds. Taking each safeguard out shows that a model can fail.
 test-protocol:
-	@mkdir -p build/spin && cp bpf/set.pml build/spin
-	@cd build/spin && search() { spin "$$@" -run -O2 -DSAFETY -DCOLLAPSE -w26 set.pml >log 2>&1; } && \
-	for safeguard in READ_FENCE WRITE_FENCE SET_CLOCK SPILL_CHECK; do \
-		search -DWITHOUT_$$safeguard; \
-		grep -q '^pan:.*assertion violated' log || { cat log; echo "the model does not fail without $$safeguard"; exit 1; }; \
-	done; \
-	search; \
-	if ! grep 'errors: 0' log || grep -qE 'too small|not completed' log; then cat log; exit 1; fi; \
-	grep 'states, stored' log
+	@mkdir -p build/spin && cp bpf/*.pml build/spin
+	@cd build/spin && search() { spin "$$@" -run -O2 -DSAFETY -DCOLLAPSE -w26 $$model >log 2>&1; } && \
+	for model in *.pml; do \
+		for safeguard in $$(grep -owE 'WITHOUT_[A-Z_]+' $$model | sort -u); do \
+			search -D$$safeguard; \
+			grep -q '^pan:.*assertion violated' log || { cat log; echo "$$model does not fail $$safeguard"; exit 1; }; \
+		done; \
+		search; \
+		if ! grep 'errors: 0' log || grep -qE 'too small|not completed' log; then cat log; exit 1; fi; \
+		grep 'states, stored' log; \
+	done
 
 # Go fuzzes one target at a time.
 fuzz:

@@ -107,6 +107,9 @@ static __always_inline __u32 take_reading(const struct rule *r, struct packet *p
 	} else if (unlikely(v->owed)) {
 		/* This try charges the IOU, and the next one the packet. */
 		m->cost = (__u32)v->iou;
+		/* The tokens may have been borrowed since this packet read the clock. */
+		if (!uses(USES_SUPPLIED_CLOCK))
+			m->now = bpf_ktime_get_ns();
 		m->arrives = GREEN;
 		m->is_merged = false;
 		return r->meter == METER_TWO_COLOR ? IS_ASSURED : 0;

@@ -23,14 +23,20 @@ func enterNamespace(t *testing.T) {
 	must(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: device}, PeerName: "peer"}))
 }
 
-// passesOnDevice runs a frame n times through the attached program, and counts those that pass.
-func passesOnDevice(t *testing.T, w wire, n int) (passed int) {
+func attachedProgram(t *testing.T) *ebpf.Program {
 	t.Helper()
 	link, err := netlink.LinkByName(device)
 	must(t, err)
 	program, err := ebpf.NewProgramFromID(ebpf.ProgramID(link.Attrs().Xdp.ProgId))
 	must(t, err)
-	defer program.Close()
+	t.Cleanup(func() { program.Close() })
+	return program
+}
+
+// passesOnDevice runs a frame n times through the attached program, and counts those that pass.
+func passesOnDevice(t *testing.T, w wire, n int) (passed int) {
+	t.Helper()
+	program := attachedProgram(t)
 	for range n {
 		const xdpPass = 2
 		action, err := program.Run(&ebpf.RunOptions{Data: w.bytes()})

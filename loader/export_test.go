@@ -2,12 +2,15 @@ package loader
 
 import (
 	"errors"
+	"math"
 	"net/netip"
 	"testing"
 
 	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/heap"
 	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/loader/internal/instance"
 	"github.com/xdp-policer/policer/loader/internal/record"
@@ -48,6 +51,37 @@ func (s *Simulator) EditUnderTraffic(now func() uint64, p *policy.Policy) error 
 func PlayCPUs(t *testing.T, cpus int) {
 	possibleCPUs = func() (int, error) { return cpus, nil }
 	t.Cleanup(func() { possibleCPUs = ebpf.PossibleCPU })
+}
+
+// eachSet visits the head of every set of the rule or group with an index.
+func (s *Simulator) eachSet(t *testing.T, index int, visit func(*abi.CSet)) {
+	pages := heap.Open(s.instance.Pages(), unix.PROT_READ|unix.PROT_WRITE)
+	defer pages.Close()
+	c := &s.instance.Rules[index]
+	for n, address := uint32(0), c.Sets; n <= c.HomeSets+c.SpillSets; n++ {
+		memory, err := pages.At(address)
+		if err != nil {
+			t.Fatal(err)
+		}
+		visit(&abi.Overlay[abi.CSet](memory, 1)[0])
+		address = c.Sets + uint32(abi.CConstantSHARED_SET_UNITS) + n*c.SetUnits()
+	}
+}
+
+// TurnLocks takes a level's locks as a CPU would that is then paused. Called again, it frees them.
+func (s *Simulator) TurnLocks(t *testing.T, index int) {
+	s.eachSet(t, index, func(set *abi.CSet) { set.Version++ })
+}
+
+// Contend makes a shared bucket give leases for good, as if CPUs kept colliding at it.
+func (s *Simulator) Contend(t *testing.T, index int) {
+	s.eachSet(t, index, func(set *abi.CSet) { set.SpillUntil = math.MaxUint64 })
+}
+
+// Writes is how often a level's sets have been written.
+func (s *Simulator) Writes(t *testing.T, index int) (writes int) {
+	s.eachSet(t, index, func(set *abi.CSet) { writes += int(set.Version / 2) })
+	return writes
 }
 
 // Twin runs the simulator's present program, also after that has been swapped out.

@@ -27,8 +27,11 @@ type race struct {
 	simulator *loader.Simulator
 	clock     atomic.Uint64
 	edits     atomic.Uint64
-	arrivals  atomic.Int64
-	passed    [racingKeys]atomic.Int64
+	isEditing atomic.Bool
+	// editedHeats counts the heats that an edit passed through.
+	editedHeats int
+	arrivals    atomic.Int64
+	passed      [racingKeys]atomic.Int64
 }
 
 // meet holds a racer until the others have come as far, which is its nth meeting.
@@ -67,31 +70,40 @@ func (r *race) run(t *testing.T, heats int, judge bool) (total int64) {
 		for key := 0; judge && key < racingKeys; key++ {
 			passed := r.passed[key].Swap(0)
 			total += passed
-			// A bucket that two edits pass by may count as full.
-			if passed > racingBurst && r.edits.Load() == edits && !t.Failed() {
+			if passed > racingBurst && !t.Failed() {
 				t.Errorf("in heat %d, %d packets of key %d passed", heat, passed, key)
 			}
+		}
+		if judge && (r.isEditing.Load() || r.edits.Load() != edits) {
+			r.editedHeats++
 		}
 		r.meet(&meetings)
 	}
 	return total
 }
 
+// editUntil lets no two edits fall in one heat, since a bucket that both pass by may count as full.
 func (r *race) editUntil(t *testing.T, done <-chan struct{}, policies [2]*policy.Policy) {
-	for {
+	for lastHeat := uint64(0); ; {
 		select {
 		case <-done:
 			return
-		case <-time.After(time.Millisecond):
+		case <-time.After(100 * time.Microsecond):
 		}
-		if err := r.simulator.EditUnderTraffic(r.clock.Load, policies[r.edits.Add(1)%2]); err != nil {
+		if r.clock.Load() == lastHeat {
+			continue
+		}
+		r.isEditing.Store(true)
+		if err := r.simulator.EditUnderTraffic(r.clock.Load, policies[(r.edits.Load()+1)%2]); err != nil {
 			t.Error(err)
 			return
 		}
+		r.edits.Add(1)
+		r.isEditing.Store(false)
+		lastHeat = r.clock.Load()
 	}
 }
 
-//kernels:chosen
 func TestTwoCPUsNeverExceedAKeysBoundInATinyTable(t *testing.T) {
 	const table = "max-flows: 4, overflow: drop, burst: 1, rate: %dpps"
 	for name, text := range map[string]string{
@@ -118,7 +130,10 @@ func TestTwoCPUsNeverExceedAKeysBoundInATinyTable(t *testing.T) {
 			close(done)
 			editor.Wait()
 
-			t.Logf("%d packets passed in %d heats, across %d edits", passed, heats, r.edits.Load())
+			t.Logf("%d packets passed in %d heats; %d edits passed through %d of them", passed, heats, r.edits.Load(), r.editedHeats)
+			if r.editedHeats == 0 {
+				t.Error("no heat met an edit")
+			}
 			if passed < int64(heats)*10 {
 				t.Error("that is far below what 12 slots allow")
 			}

@@ -16,6 +16,8 @@ type limit struct {
 	newMeter func() meter
 	flows    map[Flow]*timedMeter
 	sweepAt  int
+	// room is nil if every flow finds a place.
+	room *room
 }
 
 type timedMeter struct {
@@ -66,12 +68,19 @@ type bill struct {
 	outcome policy.Outcome
 	// claim is nil unless the meter is a fair bucket.
 	claim *claim
+	// overflow is nil unless the flow found no room.
+	overflow *room
 }
 
 func (l *limit) bill(now uint64, p *packet, overhead int16, arrives policy.Outcome) bill {
-	b := bill{meter: l.meter(p.flow(l.per), now), cost: cost{tokens: uint64(p.wire.segments), merged: p.wire.segments > 1}}
+	b := bill{cost: cost{tokens: uint64(p.wire.segments), merged: p.wire.segments > 1}}
 	if l.unit == policy.Bytes {
 		b.cost.tokens = uint64(max(1, p.wire.bytes+p.wire.segments*int(overhead)))
+	}
+	if flow := p.flow(l.per); l.isFullFor(flow, now) {
+		b.meter, b.overflow = l.room.meterAt(now), l.room
+	} else {
+		b.meter = l.meter(flow, now)
 	}
 	b.outcome = b.meter.judge(b.cost, arrives)
 	return b

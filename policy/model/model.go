@@ -3,7 +3,7 @@
 // shares no parser, classifier or arithmetic with the XDP program, so that each
 // can be checked against the other.
 //
-// It has room for every flow, so nothing overflows; its memory grows with the
+// Unless told otherwise it has room for every flow, so nothing overflows; its memory grows with the
 // flows whose buckets are not full.
 package model
 
@@ -24,6 +24,8 @@ type Policer struct {
 	now                  uint64
 	// bills are those of the packet in hand, kept to save an allocation.
 	bills []bill
+	// mustDrop tells that it overflowed where the policy drops such packets.
+	mustDrop bool
 }
 
 // level is a rule or a group.
@@ -129,7 +131,11 @@ func (m *Policer) police(rule *level, p *packet) (outcome policy.Outcome, droppe
 	if rule.Observe {
 		return outcome, false
 	}
-	dropped, marked := p.act(rule.Action(outcome))
+	action := rule.Action(outcome)
+	if m.mustDrop {
+		action = policy.Action{Do: policy.Drop}
+	}
+	dropped, marked := p.act(action)
 	if dropped {
 		p.countIn(&counters.Dropped)
 	}
@@ -153,7 +159,7 @@ func (m *Policer) police(rule *level, p *packet) (outcome policy.Outcome, droppe
 // meter walks from a rule up through its groups, and charges them only if none
 // refuses the packet. It returns the group that did, if any.
 func (m *Policer) meter(rule *level, p *packet) (outcome policy.Outcome, refuser *level) {
-	outcome, m.bills = green, m.bills[:0]
+	outcome, m.bills, m.mustDrop = green, m.bills[:0], false
 	if rule.limit != nil {
 		arrives := green
 		if rule.ColorAware {
@@ -162,6 +168,7 @@ func (m *Policer) meter(rule *level, p *packet) (outcome policy.Outcome, refuser
 		b := rule.limit.bill(m.now, p, rule.Overhead, arrives)
 		rule.share(&b, m.now, p, nil)
 		rule.enforceBan(&b, m.now, p)
+		m.noteOverflow(rule, p, &b)
 		if outcome = b.outcome; outcome == rule.Worst() {
 			return outcome, nil
 		}
@@ -175,6 +182,9 @@ func (m *Policer) meter(rule *level, p *packet) (outcome policy.Outcome, refuser
 			group.share(&b, m.now, p, child)
 		}
 		if b.outcome != green && !assured {
+			if !rule.Observe {
+				m.noteOverflow(group, p, &b)
+			}
 			return rule.Worst(), group
 		}
 		m.bills = append(m.bills, b)
@@ -185,6 +195,9 @@ func (m *Policer) meter(rule *level, p *packet) (outcome policy.Outcome, refuser
 	}
 	for _, b := range m.bills {
 		b.pay()
+		if b.overflow != nil && b.overflow.level != rule {
+			p.countIn(&b.overflow.level.counters.Overflow)
+		}
 	}
 	return outcome, nil
 }
