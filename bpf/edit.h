@@ -87,7 +87,7 @@ __noinline __s32 catch_up(__u32 index, __u32 address)
 	const struct rule *r = rule_at(index);
 	struct view v;
 
-	if (!r || !begin_reading(&v, address, false) || is_held(&v))
+	if (!r || !begin_reading(&v, address) || is_held(&v))
 		return 0;
 	struct shape shape = address == r->sets ? (struct shape){ BUCKET_COUNT, 0 } : shape_of(r);
 	__s32 missed = r->edit - edit_of(v.set);

@@ -58,9 +58,9 @@ static __always_inline enum search take_way(struct place *at, struct shape s, __
 
 /* Starts reading a set, and moves the packet's time up to the set's. */
 static __always_inline bool open_set(const struct rule *r, struct visit *v, __u32 address,
-				     bool is_spill, struct view *view, struct place *at)
+				     struct view *view, struct place *at)
 {
-	if (!begin_reading(view, address, is_spill))
+	if (!begin_reading(view, address))
 		return false;
 	if (is_held(view) && !(v->request & MAY_BORROW)) {
 		v->held = view->version;
@@ -141,8 +141,8 @@ static __always_inline enum search search_spill(const struct rule *r, struct vis
 	struct view left, right;
 	__u64 hash = hash_of(k, s);
 
-	if (!open_set(r, v, spill_of(r, s, hash, 0), true, &left, at) ||
-	    !open_set(r, v, spill_of(r, s, hash, 1), true, &right, at))
+	if (!open_set(r, v, spill_of(r, s, hash, 0), &left, at) ||
+	    !open_set(r, v, spill_of(r, s, hash, 1), &right, at))
 		return SEARCH_AGAIN;
 	if (find_key(at, left, s, k) || find_key(at, right, s, k))
 		return FOUND;

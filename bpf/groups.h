@@ -56,9 +56,13 @@ static __always_inline bool climb(struct packet *p, __u32 index, __u32 request)
 {
 	if (uses(USES_FAIR_CHILDREN))
 		p->child = p->rule;
+	struct rules *rules = rules_in_force();
+
+	if (unlikely(!rules))
+		return true;
 #pragma nounroll
 	for (__u32 level = 0; level < MAX_GROUP_LEVELS; level++) {
-		const struct rule *group = rule_at(index);
+		const struct rule *group = rule_in(rules, index);
 
 		if (unlikely(!group))
 			break;

@@ -32,7 +32,6 @@ static __always_inline void *in_page(__u8 *page, __u64 units)
 	return page;
 }
 
-/* For a flow table, whose pages are all in the list. */
 static __always_inline void *listed_at(__u32 address)
 {
 	__u32 number = address / PAGE_UNITS;

@@ -95,7 +95,7 @@ struct config {
 	/* Where the kernel's xdp_buff has its flags, with USES_FRAME_FLAGS. */
 	__u64 frame_flags_offset;
 	__u64 last_cpu;
-	/* The end of the heap's first page, which may be smaller than the others. */
+	/* The end of the heap's first page, which may be a part of one or the size of several. */
 	__u64 last_direct_unit;
 	/* The heap address of the IOU rows. */
 	__u64 ious;

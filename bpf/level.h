@@ -60,7 +60,7 @@ __noinline __s32 find_place(const struct rule *r, struct packet *p)
 		v->home = home_of(r, s, hash);
 		v->name += hash + k.family;
 	}
-	if (!open_set(r, v, v->home, false, &at.home, &at))
+	if (!open_set(r, v, v->home, &at.home, &at))
 		return v->held ? UNDECIDED | COLLIDED : UNDECIDED;
 	v->home_version = at.home.version;
 	/* The IOU is read before the bucket, and a repayment writes them the other way round. */

@@ -49,9 +49,11 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 		prepare_to_meter(r, p);
 		answer = meter(r, p);
 	}
-	/* A copy for the commonest answer, in which the tests for the others fall away. */
+	/* Copies for the commonest answers, in which the tests for the others fall away. */
 	if (likely(answer == GREEN))
 		return act(frame, r, p, COUNT_CONFORM, GREEN);
+	if (likely(answer == RED))
+		return act(frame, r, p, outcome_of(r, RED), RED);
 	return act(frame, r, p, outcome_of(r, answer), answer);
 }
 

@@ -14,7 +14,7 @@ enum {
 
 static __always_inline void prefetch_set(__u32 address, struct shape s)
 {
-	const __u8 *set = listed_at(address);
+	const __u8 *set = heap_at(address);
 
 #pragma unroll
 	for (__u32 at = 0; at < set_units(s) * UNIT_BYTES; at += CACHE_LINE_BYTES)
@@ -65,7 +65,7 @@ static __always_inline __u32 settle(const struct rule *r, const struct packet *p
 	price(r, p, &m);
 	enum color color = is_plain ? token_bucket(r, at->slot, &m) : judge(r, at->slot, &m);
 
-	if (color == RED)
+	if (unlikely(color == RED))
 		return request & IS_ASSURED || may_ban(r, s) ? UNDECIDED : refuse(at, s, request);
 	if (request & ONLY_LOOK)
 		return if_unchanged(at, color);
@@ -83,7 +83,7 @@ static __always_inline __u32 try_at_home(const struct rule *r, const struct pack
 	struct place at = {};
 	__u32 home = s.key_words ? home_of(r, s, hash_of(k, s)) : r->sets;
 
-	if (unlikely(!begin_reading(&at.home, home, s.key_words)))
+	if (unlikely(!begin_reading(&at.home, home)))
 		return UNDECIDED;
 	struct set *set = at.home.set;
 

@@ -51,10 +51,10 @@ static __always_inline __u32 version_of(const struct set *set)
 	return *(const volatile __u32 *)&set->version;
 }
 
-static __always_inline bool begin_reading(struct view *v, __u32 address, bool in_flow_table)
+static __always_inline bool begin_reading(struct view *v, __u32 address)
 {
 	v->address = address;
-	v->set = in_flow_table ? listed_at(address) : heap_at(address);
+	v->set = heap_at(address);
 	if (unlikely(!v->set))
 		return false;
 	v->version = version_of(v->set);

@@ -25,9 +25,6 @@ var parts = [...]part{
 	{address: func(c *abi.CRule) *uint32 { return &c.Fair.Due }, units: func(*abi.CRule, uint32) uint32 { return lineUnits }},
 }
 
-// isFlowTable tells the part that the program seeks only through the list of pages.
-func (p part) isFlowTable(c *abi.CRule) bool { return c.KeyWords > 0 && p.address(c) == &c.Sets }
-
 // perCPU rounds up to pairs of cache lines, which a CPU fetches together.
 func perCPU[T any](_ *abi.CRule, cpus uint32) uint32 {
 	return (cpus*abi.UnitsOf[T]() + lineUnits - 1) / lineUnits * lineUnits
@@ -39,7 +36,12 @@ func (p *Plan) deviceUnits() (counters, ious uint32) {
 	return perCPU[abi.CCounters](nil, p.cpus), uint32(abi.CConstantIOU_ROWS) * abi.UnitsOf[abi.CIouRow]()
 }
 
-// units adds up the parts that could fit the first page, and those that are too large.
+// isLarge tells a flow table, and the like, from what every packet of a rule touches.
+func (p *Plan) isLarge(units uint32) bool {
+	return units > max(abi.PageUnits/2, perCPU[abi.CCounters](nil, p.cpus))
+}
+
+// units adds up the small parts and the large.
 func (p *Plan) units() (small, large uint64) {
 	counters, ious := p.deviceUnits()
 	small = uint64(counters + ious)
@@ -47,7 +49,7 @@ func (p *Plan) units() (small, large uint64) {
 		for _, part := range parts {
 			switch units := part.units(&p.Rules[i], p.cpus); {
 			case *part.address(&p.Rules[i]) == 0:
-			case units > max(abi.PageUnits/2, counters) || part.isFlowTable(&p.Rules[i]):
+			case p.isLarge(units):
 				large += uint64(units)
 			default:
 				small += uint64(units)
@@ -57,34 +59,42 @@ func (p *Plan) units() (small, large uint64) {
 	return small, large
 }
 
-// firstUnits leaves a small policy room to grow, without the whole page that a host of
-// many devices could not afford.
-func (p *Plan) firstUnits(small uint64) uint32 {
+// firstUnits leaves a small policy room to grow, without the whole page that a host of many
+// devices could not afford. A larger one gets up to 4 MiB, the most that Linux 5.18 allows.
+func (p *Plan) firstUnits(small, large uint64) uint32 {
 	if p.old != nil {
 		return p.old.FirstUnits
 	}
-	const spareRules = 32
+	const spareRules, mostPages = 32, 15
 	counters, _ := p.deviceUnits()
-	return uint32(min(2*small+uint64(spareRules*2*counters), uint64(abi.PageUnits)))
+	units := small + large + min(small, uint64(abi.PageUnits/2)) + uint64(spareRules*2*counters)
+	if units < uint64(abi.PageUnits) {
+		return uint32(units)
+	}
+	return uint32(min(pagesFor(units), mostPages)) * abi.PageUnits
+}
+
+func pagesFor(units uint64) uint64 {
+	return (units + uint64(abi.PageUnits) - 1) / uint64(abi.PageUnits)
 }
 
 func (p *Plan) heapFootprint() uint64 {
 	small, large := p.units()
-	first := p.firstUnits(small)
-	rest := large + small - min(small, uint64(first-lineUnits))
-	return heap.PageFootprint(first) + (rest+uint64(abi.PageUnits)-1)/uint64(abi.PageUnits)*heap.PageFootprint(abi.PageUnits)
+	first := p.firstUnits(small, large)
+	return heap.PageFootprint(first) + pagesFor(small+large-min(small+large, uint64(first)))*heap.PageFootprint(abi.PageUnits)
 }
 
 // Place gives every rule its state: what it had before, or else room that was not in use.
 func (p *Plan) Place() {
 	p.resized = nil
-	small, _ := p.units()
-	first := p.firstUnits(small)
+	first := p.firstUnits(p.units())
 	p.Heap.FirstUnits = first
 	counters, ious := p.deviceUnits()
 	device := heap.Region{Units: counters}
-	// Closing the first page's end keeps a region from running on into the next.
-	taken := []heap.Region{device, {Start: first - lineUnits, Units: abi.PageUnits - first + lineUnits}}
+	taken := []heap.Region{device}
+	if first < abi.PageUnits {
+		taken = append(taken, heap.Region{Start: first, Units: abi.PageUnits - first})
+	}
 	named := make(map[string]int, len(p.oldEntries))
 	for i, rule := range p.oldEntries {
 		named[rule.Name] = i
@@ -101,24 +111,29 @@ func (p *Plan) Place() {
 		taken = append(taken, heap.Region{Start: p.IOUs, Units: ious})
 	}
 	free := heap.NewAllocator(taken)
-	settle := func(address *uint32, units uint32, inFirstPage bool) {
+	settle := func(address *uint32, units uint32) {
 		if *address == unplaced {
-			*address = free.Take(units, inFirstPage).Start
+			*address = free.Take(units).Start
 			p.Heap.Fresh = append(p.Heap.Fresh, heap.Region{Start: *address, Units: units})
 		} else if *address != 0 {
 			p.Heap.Kept = append(p.Heap.Kept, heap.Region{Start: *address, Units: units})
 		}
 	}
-	settle(&p.IOUs, ious, true)
-	for n := range p.Rules {
-		// Groups see the most packets, so they get the first page before the rules do.
-		i := (n + len(p.Record.Policy.Rules)) % len(p.Rules)
-		if j, known := named[p.entries[i].Name]; known && p.isGroup(i) == (j >= len(p.old.Policy.Rules)) {
+	settle(&p.IOUs, ious)
+	for i, rule := range p.entries {
+		if j, known := named[rule.Name]; known && p.isGroup(i) == (j >= len(p.old.Policy.Rules)) {
 			p.inherit(i, j)
 		}
-		for _, part := range parts {
-			c := &p.Rules[i]
-			settle(part.address(c), part.units(c, p.cpus), !part.isFlowTable(c))
+	}
+	// The program reaches the first page fastest. Groups see the most packets, so they come first.
+	for _, large := range []bool{false, true} {
+		for n := range p.Rules {
+			c := &p.Rules[(n+len(p.Record.Policy.Rules))%len(p.Rules)]
+			for _, part := range parts {
+				if units := part.units(c, p.cpus); p.isLarge(units) == large {
+					settle(part.address(c), units)
+				}
+			}
 		}
 	}
 }

@@ -3,8 +3,6 @@ package heap
 import (
 	"cmp"
 	"slices"
-
-	"github.com/xdp-policer/policer/loader/internal/abi"
 )
 
 // Region is a run of heap units.
@@ -17,18 +15,13 @@ func (r Region) End() uint32 { return r.Start + r.Units }
 type Allocator struct {
 	gaps []Region
 	// Gaps only shrink, so the search for a size resumes where it last ended.
-	resume map[request]int
-}
-
-type request struct {
-	units       uint32
-	inFirstPage bool
+	resume map[uint32]int
 }
 
 // NewAllocator starts with some regions in use, and sorts them.
 func NewAllocator(taken []Region) *Allocator {
 	slices.SortFunc(taken, func(a, b Region) int { return cmp.Compare(a.Start, b.Start) })
-	a := &Allocator{resume: map[request]int{}}
+	a := &Allocator{resume: map[uint32]int{}}
 	var next uint32
 	for _, r := range taken {
 		if r.Start > next {
@@ -40,14 +33,13 @@ func NewAllocator(taken []Region) *Allocator {
 	return a
 }
 
-// Take returns a region of a size, which lies beyond the first page unless it may be in it.
-func (a *Allocator) Take(units uint32, inFirstPage bool) Region {
-	size := request{units, inFirstPage}
-	i := a.resume[size]
-	for a.gaps[i].Units < units || !inFirstPage && a.gaps[i].Start < abi.PageUnits {
+// Take returns a region of a size.
+func (a *Allocator) Take(units uint32) Region {
+	i := a.resume[units]
+	for a.gaps[i].Units < units {
 		i++
 	}
-	a.resume[size] = i
+	a.resume[units] = i
 	gap := &a.gaps[i]
 	r := Region{gap.Start, units}
 	gap.Start, gap.Units = r.End(), gap.Units-units

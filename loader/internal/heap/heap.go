@@ -26,7 +26,7 @@ func (p Pages) FirstUnits() uint32 {
 // Footprint is the kernel memory of the pages.
 func (p Pages) Footprint() uint64 {
 	total := PageFootprint(p.FirstUnits())
-	for number := uint32(1); number < p.List.MaxEntries(); number++ {
+	for number := (p.FirstUnits()-1)/abi.PageUnits + 1; number < p.List.MaxEntries(); number++ {
 		var page ebpf.MapID
 		if p.List.Lookup(number, &page) == nil {
 			total += PageFootprint(abi.PageUnits)
@@ -54,6 +54,9 @@ var errDamaged = errors.New("the policer's state is damaged: detach it, and appl
 // At returns the memory from an address to the end of its page's tail.
 func (h *Heap) At(address uint32) (_ []byte, err error) {
 	number, offset := address/abi.PageUnits, address%abi.PageUnits*abi.UnitBytes
+	if address < h.pages.FirstUnits() {
+		number, offset = 0, address*abi.UnitBytes
+	}
 	if int(number) >= len(h.mapped) {
 		return nil, errDamaged
 	}

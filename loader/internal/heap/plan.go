@@ -15,6 +15,7 @@ import (
 type Plan struct {
 	Kept, Fresh []Region
 	// FirstUnits is the size of the first page, which is fixed when a heap is made.
+	// It is a part of a page, or takes the place of several.
 	FirstUnits uint32
 }
 
@@ -60,31 +61,27 @@ func NewPage(units uint32) (*ebpf.Map, error) {
 }
 
 // Fill gives a new list its pages.
-func (p *Plan) Fill(pages Pages, old *ebpf.Map) error {
+func (p *Plan) Fill(list, old *ebpf.Map) error {
 	// Each insertion waits for an RCU grace period, and those that wait together share one.
 	const together = 256
 	var inserts errgroup.Group
 	inserts.SetLimit(together)
 	for number, kept := range p.pages() {
-		if number == 0 && p.FirstUnits < abi.PageUnits {
+		if number*abi.PageUnits < p.FirstUnits {
 			continue
 		}
 		inserts.Go(func() (err error) {
 			var page *ebpf.Map
-			switch {
-			case number == 0:
-				// Layout 1 may have left flow tables in it, which are reached through the list.
-				page, err = pages.First.Clone()
-			case kept:
+			if kept {
 				err = old.Lookup(number, &page)
-			default:
+			} else {
 				page, err = NewPage(abi.PageUnits)
 			}
 			if err != nil {
 				return err
 			}
 			defer page.Close()
-			return pages.List.Put(number, page)
+			return list.Put(number, page)
 		})
 	}
 	return inserts.Wait()
@@ -98,7 +95,7 @@ func (p *Plan) Clear(pages Pages) error {
 	kept := p.pages()
 	for _, r := range p.Fresh {
 		for start := r.Start; start < r.End(); start += abi.PageUnits - start%abi.PageUnits {
-			if !kept[start/abi.PageUnits] {
+			if isFirst := start < p.FirstUnits; isFirst && !kept[0] || !isFirst && !kept[start/abi.PageUnits] {
 				continue
 			}
 			memory, err := h.At(start)

@@ -57,7 +57,7 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 	if err := in.bindStamp(); err != nil {
 		return nil, err
 	}
-	if err := p.Heap.Fill(in.Pages(), oldPages.List); err != nil {
+	if err := p.Heap.Fill(in.Maps[abi.HeapMap], oldPages.List); err != nil {
 		return nil, err
 	}
 	if err := in.publish(p.Record, text, p.Rules, size, s.Now); err != nil {
