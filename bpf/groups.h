@@ -52,12 +52,12 @@ static __always_inline __u32 meter_group(const struct rule *group, struct packet
 }
 
 /* Returns false if a group refuses the packet, and then notes which. */
-static __always_inline bool climb(struct packet *p, __u32 index, __u32 request)
+static __always_inline bool climb(struct packet *p, __u32 index, __u32 how, bool is_assured)
 {
-	if (uses(USES_FAIR_CHILDREN))
-		p->child = p->rule;
 	struct rules *rules = rules_in_force();
 
+	if (uses(USES_FAIR_CHILDREN))
+		p->child = p->rule;
 	if (unlikely(!rules))
 		return true;
 #pragma nounroll
@@ -66,14 +66,15 @@ static __always_inline bool climb(struct packet *p, __u32 index, __u32 request)
 
 		if (unlikely(!group))
 			break;
+		__u32 request = how | (uses(USES_GUARANTEES) && is_assured ? IS_ASSURED : 0);
 		__u32 answer = meter_group(group, p, index, request, level);
 
-		if (color_of(answer) == RED) {
+		if (unlikely(color_of(answer) == RED)) {
 			p->refuser = index;
 			p->refusal = answer;
 			return false;
 		}
-		struct counters *c = request & ONLY_LOOK ? NULL : own_counters(group->counters, p);
+		struct counters *c = how & ONLY_LOOK ? NULL : own_counters(group->counters, p);
 
 		if (c) {
 			count(c, COUNT_CONFORM, p);
@@ -82,7 +83,7 @@ static __always_inline bool climb(struct packet *p, __u32 index, __u32 request)
 		if (!(group->flags & RULE_HAS_PARENT))
 			break;
 		if (uses(USES_GUARANTEES) && answer & WITHIN_GUARANTEE)
-			request |= IS_ASSURED;
+			is_assured = true;
 		index = group->parent;
 	}
 	return true;
@@ -102,7 +103,7 @@ static __always_inline __u32 meter(const struct rule *r, struct packet *p)
 {
 	__u32 request = 0;
 
-	if (has_parent(r) && !climb(p, r->parent, ONLY_LOOK | LEAVE_NO_TRACE)) {
+	if (has_parent(r) && !climb(p, r->parent, ONLY_LOOK | LEAVE_NO_TRACE, false)) {
 		/* Under a flood on several CPUs, it is not worth asking the rule's own meter. */
 		if (p->refusal & DRY && !(r->flags & RULE_HAS_GUARANTEE))
 			return refused_by_group(p, 0);
@@ -112,9 +113,10 @@ static __always_inline __u32 meter(const struct rule *r, struct packet *p)
 
 	if (!has_parent(r) || color_of(own) == RED)
 		return own;
-	if (own & WITHIN_GUARANTEE)
-		request = IS_ASSURED;
-	if (!(request & ONLY_LOOK) && (r->flags & RULE_OBSERVES || climb(p, r->parent, request)))
+	bool is_assured = uses(USES_GUARANTEES) && own & WITHIN_GUARANTEE;
+
+	if (likely(!request || is_assured) &&
+	    (unlikely(r->flags & RULE_OBSERVES) || climb(p, r->parent, 0, is_assured)))
 		return own;
 	return refused_by_group(p, own);
 }

@@ -120,7 +120,7 @@ static __always_inline __u32 try_lease(const struct rule *r, const struct packet
 {
 	struct lease *lease = own_lease(r, p);
 
-	if (lease && is_running(lease, r, p->now))
+	if (unlikely(lease && is_running(lease, r, p->now)))
 		return spend(lease, cost_of(r, p), p->now, request);
 	return try_at_home(r, p, (struct shape){ 1, 0 }, NULL, request, ROUTE_LEASED);
 }
