@@ -100,6 +100,8 @@ func packetExperiments(rounds int) []experiment {
 		meter("RFC 4115", ", excess-rate: 100gbit", 1.6),
 		meter("fixed window", ", algorithm: fixed-window, window: 10ms", 1.6),
 		meter("sliding window", ", algorithm: sliding-window, window: 10ms", 1.6),
+		meter("token bucket with a ban, conforming", ", ban: 10m", 0),
+		plain("token bucket with a ban, banned", "per: src, rate: 1000pps, ban: 10m", traffic{}, refused, 0),
 		meter("token bucket and a DSCP mark", ", conform: dscp af11", 0),
 		workload{name: "a rule under three groups", policy: threeGroups + oneRule(perSource+", parent: subnet"), fate: conforms, against: clockOnly, atMost: 2.5},
 	)

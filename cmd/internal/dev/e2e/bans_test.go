@@ -3,7 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"net/netip"
-	"slices"
+	"regexp"
 	"testing"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
@@ -11,68 +11,38 @@ import (
 
 // banning refills in a few microseconds, so that only the ban can refuse a later packet.
 // A frame larger than the burst earns it.
-const banning = " web --proto udp --per src --rate 1gbit --burst 1000 --ban 10m"
-
-// wantLetThrough asks the first rule's counters, since the receiver sees frames before tc does.
-func (h *host) wantLetThrough(frame testbed.UDP, offered, want int) {
-	h.t.Helper()
-	before := h.status().Rules[0].Dropped.Packets
-	must(h.t, h.bed.Send(slices.Repeat([][]byte{frame.Frame()}, offered)...))
-	h.received()
-	if dropped := int(h.status().Rules[0].Dropped.Packets - before); dropped != offered-want {
-		h.t.Fatalf("%d of %d frames were dropped, want %d to pass: %+v", dropped, offered, want, frame)
-	}
-}
+const banning = "set b0 web --proto udp --per src --rate 1gbit --burst 1000 --ban 10m"
 
 func TestBanHoldsOnEveryHookUntilItIsReset(t *testing.T) {
 	t.Parallel()
-	for _, mode := range []string{"native", "generic", "tc"} {
-		t.Run(mode, func(t *testing.T) {
-			h := newHost(t)
-			h.ok("set b0" + banning + " --mode " + mode).remarks("forged")
-			first, second := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")
-			for _, source := range []netip.Addr{first, second} {
-				h.wantLetThrough(testbed.UDP{Src: source}, 5, 5)
-				h.wantLetThrough(testbed.UDP{Src: source, Length: 1200}, 1, 0)
-				h.wantLetThrough(testbed.UDP{Src: source}, 5, 0)
-			}
-			h.ok("set b0 web --rate 2gbit")
-			h.ok("set b0 other --proto tcp")
-
-			var flows []struct {
-				BannedFor int `json:"banned_for"`
-			}
-			must(t, json.Unmarshal([]byte(h.ok("flows b0 --json").output()), &flows))
-			if len(flows) != 2 || flows[0].BannedFor > 600 || flows[0].BannedFor < 300 {
-				t.Errorf("flows lists %+v, want two with nearly ten minutes left", flows)
-			}
-			wantPhrases(t, squeezed(h.ok("flows b0").output()), "web src 192.0.2.1 banned ")
-			wantPhrases(t, h.scrape(binary), `policer_banned_flows{direction="ingress",interface="b0",rule="web"} 2`)
-
-			wantPhrases(t, h.ok("reset b0 web 192.0.2.1").output(), "lifted 1 ban")
-			h.wantLetThrough(testbed.UDP{Src: first}, 5, 5)
-			h.wantLetThrough(testbed.UDP{Src: second}, 5, 0)
-			wantPhrases(t, h.ok("reset b0 web").output(), "lifted 1 ban")
-			h.wantLetThrough(testbed.UDP{Src: second}, 5, 5)
-		})
-	}
-	t.Run("egress", func(t *testing.T) {
-		h := newHost(t)
-		must(t, h.bed.Address())
-		// The first three of five datagrams pass, and then the bucket could pass many more.
-		h.ok("set b0:egress web --proto udp --per dst --rate 1/hour --burst 3 --ban 10m")
-		passed := func(want uint64) {
-			sendDatagrams(t, h.namespace, testbed.PeerIPv4, 5)
-			eventually(t, "the datagrams are counted", func() bool {
-				c := h.statuses("b0:egress")[0].Rules[0]
-				return (c.Conform.Packets+c.Exceed.Packets)%5 == 0 && c.Conform.Packets == want && c.Exceed.Packets > 0
-			})
+	at(t, allPlaces, func(t *testing.T, h *host) {
+		h.ok(banning).remarks("forged")
+		first, second := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")
+		for _, source := range []netip.Addr{first, second} {
+			h.wantPassed(testbed.UDP{Src: source}, 5, 5)
+			h.wantPassed(testbed.UDP{Src: source, Length: 1200}, 1, 0)
+			h.wantPassed(testbed.UDP{Src: source}, 5, 0)
 		}
-		passed(3)
-		h.ok("set b0:egress web --rate 1mpps --burst 100")
-		passed(3)
-		wantPhrases(t, h.ok("reset b0:egress web "+testbed.PeerIPv4.String()).output(), "lifted 1 ban")
-		passed(8)
+		h.ok("set b0 web --rate 2gbit")
+		h.ok("set b0 other --proto tcp")
+
+		var flows []struct {
+			BannedFor int `json:"banned_for"`
+		}
+		must(t, json.Unmarshal([]byte(h.ok("flows b0 --json").output()), &flows))
+		if len(flows) != 2 || flows[0].BannedFor > 600 || flows[0].BannedFor < 300 {
+			t.Errorf("flows lists %+v, want two with nearly ten minutes left", flows)
+		}
+		wantPhrases(t, squeezed(h.ok("flows b0").output()), "web src 192.0.2.1 banned ")
+		if page := h.scrape(binary); !regexp.MustCompile(`policer_banned_flows\{.*rule="web"\} 2\n`).MatchString(page) {
+			t.Errorf("the metrics count no two bans:\n%s", page)
+		}
+
+		wantPhrases(t, h.ok("reset b0 web 192.0.2.1").output(), "lifted 1 ban")
+		h.wantPassed(testbed.UDP{Src: first}, 5, 5)
+		h.wantPassed(testbed.UDP{Src: second}, 5, 0)
+		wantPhrases(t, h.ok("reset b0 web").output(), "lifted 1 ban")
+		h.wantPassed(testbed.UDP{Src: second}, 5, 5)
 	})
 }
 

@@ -213,7 +213,8 @@ func TestKillDuringATakeoverLeavesOnePolicerWhole(t *testing.T) {
 		return unix.EINTR
 	}
 	h := newHost(t).inherit("native")
-	shown, old := h.shown(), h.xdp()
+	asReleaseSees := func() string { return h.using(released(t), "status b0 --json").exits(0).output() }
+	shown, old, seen := h.shown(), h.xdp(), asReleaseSees()
 	var leftOld, leftNew int
 	for n := 1; ; n++ {
 		p, killed := h.failNth("attach b0", n, call.mayChangeState, kill)
@@ -221,20 +222,21 @@ func TestKillDuringATakeoverLeavesOnePolicerWhole(t *testing.T) {
 			p.exits(0)
 			break
 		}
-		h.wantShown(shown)
-		h.wantCounters()
 		if h.xdp() == old {
 			// The next round shows that the takeover still works, and the first to succeed that the buckets were kept.
 			leftOld++
-			h.using(released(t), "status b0").exits(0)
+			if now := asReleaseSees(); now != seen {
+				t.Fatalf("killed at step %d, the release's status went from\n%s\nto\n%s", n, seen, now)
+			}
 			continue
 		}
 		leftNew++
+		h.wantShown(shown)
 		h.offer(4)
 		h.ok("set b0 spare --dport 2")
 		h.wantCounters()
 		h = h.inherit("native")
-		old = h.xdp()
+		old, seen = h.xdp(), asReleaseSees()
 	}
 	h.offer(4)
 	h.wantCounters()
