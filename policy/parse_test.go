@@ -307,6 +307,7 @@ func TestLimits(t *testing.T) {
 		{"src:\n" + strings.Repeat("- ::1\n", maxPrefixes+100), "1,000,000 prefixes"},
 		{"rules:\n- {name: a, match: &m {dport: [" + strings.Repeat("1,", 32_000) + "1]}}\n" + numbered(125, "- {name: r%d-%d, match: *m}\n"), "f:126: r123-124: too many ports and other numbers: the limit is 4,000,000"},
 		{strings.Repeat("- name: a\n"+strings.Repeat("  b:\n", 50), 90_000), "8,000,000"},
+		{strings.Repeat("a: {"+strings.Repeat("b,", 900_000)+"}\n", 5), "8,000,000"},
 		{strings.Repeat("&a ", 2<<20), "too long"},
 		{strings.Repeat("[", 100_000), "nesting"},
 		{strings.Repeat("- ", 100_000), "nesting"},

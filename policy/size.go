@@ -10,40 +10,71 @@ const (
 
 // checkSize refuses text that would cost too much to load. The YAML library limits
 // depth but not breadth, and takes 200 bytes a value: 64 MiB of "1,1,1" would need 6 GB.
-// So this counts the marks that can start a value, which is never too few by more than half.
+// So this counts the marks that can start a value.
 func checkSize(text []byte) *Error {
 	if len(text) > maxFileSize {
 		return errorf("the file is too large: the limit is 64 MiB")
 	}
-	// sinceKey is the length of the list in hand. The scanner also holds on to a run of quotes or anchors.
-	values, sinceKey, sinceValue := 0, 0, 0
-	var items tally
+	var m marks
 	for line := range bytes.Lines(text) {
 		// After a closing quote or a rare kind of line break, what looked like a comment could hold values.
 		if code, comment, _ := bytes.Cut(line, []byte(" #")); !bytes.ContainsAny(bytes.TrimSpace(comment), "\"'\r\u0085\u2028\u2029") {
 			line = code
 		}
-		for i, c := range line {
-			endsWord := i+1 == len(line) || line[i+1] <= ' ' || line[i+1] > '~'
-			switch {
-			case c == ':' && (endsWord || i > 0 && (line[i-1] == '"' || line[i-1] == '\'')):
-				// Where no other mark has announced the key, it counts here.
-				values, sinceKey, sinceValue = values+2-min(sinceKey, 1), 0, 0
-			case c == ',' || c == '[' || c == '{' || c == '?' || c == '-' && endsWord:
-				values, sinceKey, sinceValue = values+1, sinceKey+1, 0
-				items.addIfPlain(line[i+1:])
-			case c == '"' || c == '\'' || c == '&' || c == '*' || c == '!':
-				sinceValue++
-			}
-			if err := checkListLength(max(sinceKey-maxNesting, sinceValue)); err != nil {
+		for i := range line {
+			m.count(line, i)
+			if err := checkListLength(max(m.sinceKey-maxNesting, m.sinceValue)); err != nil {
 				return err
 			}
 		}
 	}
-	if values > maxValues {
+	if m.values > maxValues {
 		return errorf("too many keys and values: the limit is 8,000,000 in one file; share the common ones with anchors")
 	}
-	return items.check()
+	return m.items.check()
+}
+
+type marks struct {
+	// sinceKey is the length of the list in hand. The scanner also holds on to a run of quotes or anchors.
+	values, sinceKey, sinceValue int
+	// braces has a bit for each open bracket, the innermost lowest, which is set for a mapping.
+	braces uint64
+	items  tally
+}
+
+func (m *marks) count(line []byte, i int) {
+	endsWord := i+1 == len(line) || line[i+1] <= ' ' || line[i+1] > '~'
+	switch line[i] {
+	case ':':
+		if endsWord || i > 0 && (line[i-1] == '"' || line[i-1] == '\'') {
+			// Where no other mark has announced the key, it counts here.
+			m.values, m.sinceKey, m.sinceValue = m.values+2-min(m.sinceKey, 1), 0, 0
+		}
+		return
+	case '"', '\'', '&', '*', '!':
+		m.sinceValue++
+		return
+	case ']', '}':
+		m.braces, m.sinceKey = m.braces>>1, 0
+		return
+	case '[':
+		m.braces <<= 1
+	case '{':
+		m.braces = m.braces<<1 | 1
+	case ',':
+		// A key without a colon gets a value all the same.
+		m.values += min(m.sinceKey, int(m.braces&1))
+	case '?':
+		m.values++
+	case '-':
+		if !endsWord {
+			return
+		}
+	default:
+		return
+	}
+	m.values, m.sinceKey, m.sinceValue = m.values+1, m.sinceKey+1, 0
+	m.items.addIfPlain(line[i+1:])
 }
 
 // addIfPlain counts the item that text starts with if it is plainly a number or an IPv4

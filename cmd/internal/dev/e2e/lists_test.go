@@ -49,34 +49,40 @@ func (h *host) wantListed(want string) {
 //kernels:chosen
 func TestListChangesWhileThePolicyStays(t *testing.T) {
 	t.Parallel()
-	for _, mode := range []string{"native", "tc"} {
-		t.Run(mode, func(t *testing.T) {
-			h := newHost(t)
-			behindTC, err := h.bed.ReceiveBehindTC()
-			must(t, err)
-			defer behindTC.Close()
-			h.receiver = behindTC
-			h.ok(blockListed + " --mode " + mode).remarks("blocked is a new list")
-			program := h.xdp().ProgId
-			h.ok("list add b0 blocked 10.1.0.0/16 10.1.2.3 2001:db8:bad::/48")
-			h.ok("list add b0 @blocked 10.2.0.1 10.1.2.3 --for 1h")
-			h.wantListed("10.1.0.0/16 10.1.2.3 10.2.0.1* 2001:db8:bad::/48")
-			h.wantBlocked("10.1.255.255 10.2.0.1 !10.2.0.2 2001:db8:bad::1 !2001:db8:bae::1")
-			wantPhrases(t, h.ok("status b0").output(), "list blocked: 4 entries, 1 of them timed")
+	at(t, allPlaces, func(t *testing.T, h *host) {
+		h.ok(blockListed).remarks("blocked is a new list")
+		program := h.program()
+		h.ok("list add b0 blocked 10.1.0.0/16 10.1.2.3 2001:db8:bad::/48")
+		h.ok("list add b0 @blocked 10.2.0.1 10.1.2.3 --for 1h")
+		h.wantListed("10.1.0.0/16 10.1.2.3 10.2.0.1* 2001:db8:bad::/48")
+		h.wantBlocked("10.1.255.255 10.2.0.1 !10.2.0.2 2001:db8:bad::1 !2001:db8:bae::1")
+		wantPhrases(t, h.ok("status b0").output(), "list blocked: 4 entries, 1 of them timed")
 
-			h.ok("list remove b0 blocked 10.1.2.3 10.2.0.1 10.9.9.9").remarks("10.1.0.0/16 is still")
-			h.ok("list add b0 blocked 10.3.0.1 --for 1ms")
-			h.wantListed("10.1.0.0/16 2001:db8:bad::/48")
-			h.wantBlocked("10.1.2.3 !10.2.0.1 !10.3.0.1")
+		h.ok("list remove b0 blocked 10.1.2.3 10.2.0.1 10.9.9.9").remarks("10.1.0.0/16 is still")
+		h.ok("list add b0 blocked 10.3.0.1 --for 1ms")
+		h.wantListed("10.1.0.0/16 2001:db8:bad::/48")
+		h.wantBlocked("10.1.2.3 !10.2.0.1 !10.3.0.1")
 
-			h.ok("list add b0 blocked 10.3.0.1 --for 1h")
-			h.ok("list load b0 blocked " + file(t, "10.4.0.9/24 ; SBL1\r\n"))
-			h.wantBlocked("10.4.0.1 !10.1.2.3 !10.3.0.1")
-			if h.xdp().ProgId != program {
-				t.Error("a change of entries loaded a program")
-			}
-		})
-	}
+		h.ok("list add b0 blocked 10.3.0.1 --for 1h")
+		h.ok("list load b0 blocked " + file(t, "10.4.0.9/24 ; SBL1\r\n"))
+		h.wantBlocked("10.4.0.1 !10.1.2.3 !10.3.0.1")
+		if h.program() != program {
+			t.Error("a change of entries loaded a program")
+		}
+	})
+}
+
+func TestMACAddressesMatchAndKeyBuckets(t *testing.T) {
+	t.Parallel()
+	at(t, allPlaces, func(t *testing.T, h *host) {
+		h.ok("set b0 other --src-mac 0200.0000.000b --conform drop")
+		h.ok("set b0 peer --src-mac 02-00-00-00-00-0A --dst-mac 02:00:00:00:00:0b --src 10.0.0.1-10.0.0.2 --per src-mac --rate 1/hour --burst 3")
+		h.wantPassed(testbed.UDP{Src: h.newSource()}, 2, 2)
+		h.wantPassed(testbed.UDP{Src: h.newSource()}, 5, 1)
+		h.wantPassed(testbed.UDP{Src: h.newSource()}, 5, 5)
+		wantPhrases(t, h.ok("flows b0").output(), "src-mac 02:00:00:00:00:0a")
+		wantPhrases(t, h.ok("flows b0 --json").output(), `"key":{"src-mac":"02:00:00:00:00:0a"}`)
+	})
 }
 
 func TestMistakesWithListsChangeNothing(t *testing.T) {
@@ -126,9 +132,9 @@ func TestApplyLoadsFilesAndKeepsEntries(t *testing.T) {
 	h.ok("apply b0 " + path)
 	h.wantListed("10.0.0.2* 10.0.0.3 10.0.0.4")
 	h.wantBlocked("!10.0.0.1 10.0.0.2 10.0.0.4")
-	program := h.xdp().ProgId
+	program := h.program()
 	wantPhrases(t, h.ok("apply b0 "+file(t, h.shown())).output(), "no changes")
-	if h.xdp().ProgId != program {
+	if h.program() != program {
 		t.Error("applying what show printed loaded a program")
 	}
 
