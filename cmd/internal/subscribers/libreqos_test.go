@@ -21,8 +21,8 @@ func TestLibreQoSDownload(t *testing.T) {
 	// 104 lies inside the prefix of 103, and under a virtual node. 103 asks for more than its node has.
 	wantPolicy(t, p, `
 groups:
-  - {name: &hill Hill-Top-tjjwxu7k7c, description: Hill Top, rate: 1gbit}
-  - {name: Sector_1, rate: 250.5mbit, parent: *hill}
+  - {name: &hill Hill-Top-tjjwxu7k7c, description: Hill Top, rate: 1gbit, fair: children}
+  - {name: Sector_1, rate: 250.5mbit, parent: *hill, fair: children, weight: 2}
 rules:
   - {name: "104", description: Caretaker, match: {dst: 100.64.8.77}, rate: 50mbit, parent: *hill, guarantee: 1mbit}
   - name: "101"

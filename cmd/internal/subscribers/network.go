@@ -130,21 +130,24 @@ func (n *network) nameGroups(circuits map[string]*entry) {
 	}
 }
 
-func (n *network) groups() ([]policy.Rule, error) {
-	groups := make([]policy.Rule, len(n.nodes))
-	for i, each := range n.nodes {
-		g := &groups[i]
-		g.Name, g.Rate = each.name, each.rate
-		var err error
-		if each.name != each.title && each.title != "" {
-			err = g.Set("description", each.title)
+// groups has the nodes with circuits under them. Each weighs as much as those, so
+// that a circuit's share does not depend on how deep it lies.
+func (n *network) groups() (groups []policy.Rule, err error) {
+	const mostWeight = 1000
+	for _, each := range n.nodes {
+		if each.circuits == 0 {
+			continue
 		}
+		g := policy.Rule{Name: each.name, Rate: each.rate, Fair: policy.Fairness{Children: true}}
 		if each.parent != nil {
-			g.Parent = each.parent.name
+			g.Parent, g.Weight = each.parent.name, uint16(min(each.circuits, mostWeight))
 		}
-		if err != nil {
-			return nil, n.errorf("node %.80q: %v", each.title, err)
+		if each.name != each.title && each.title != "" {
+			if err := g.Set("description", each.title); err != nil {
+				return nil, n.errorf("node %.80q: %v", each.title, err)
+			}
 		}
+		groups = append(groups, g)
 	}
 	return groups, nil
 }
