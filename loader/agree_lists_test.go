@@ -57,7 +57,7 @@ func TestBothEnginesAgreeOnListsAndMACs(t *testing.T) {
 				must(d.t, d.model.Apply(d.now, d.policy))
 			}
 			w, src, dst := d.aim(&d.policy.Rules[d.IntN(len(d.policy.Rules))].Match), d.mac(), d.mac()
-			w.macs = append(dst[:], src[:]...)
+			w.macs = slices.Concat(dst[:], src[:])
 			frame := w.bytes()
 			for range 1 + d.IntN(3) {
 				if v := d.send(frame, len(frame)); v.Rule >= 0 {

@@ -189,17 +189,17 @@ func writeEntries(w io.Writer, entries []loader.ListEntry, asJSON bool) error {
 		fmt.Fprint(out, "[")
 	}
 	for i, e := range entries {
-		prefix, seconds := report.AppendPrefix(nil, e.Prefix), time.Duration(math.Ceil(e.ExpiresIn.Seconds()))
+		prefix, seconds := report.AppendPrefix(nil, e.Prefix), int64(math.Ceil(e.ExpiresIn.Seconds()))
 		if asJSON && i > 0 {
 			fmt.Fprint(out, ",\n ")
 		}
 		switch {
 		case asJSON && seconds > 0:
-			fmt.Fprintf(out, `{"prefix":"%s","expires_in":%d}`, prefix, int64(seconds))
+			fmt.Fprintf(out, `{"prefix":"%s","expires_in":%d}`, prefix, seconds)
 		case asJSON:
 			fmt.Fprintf(out, `{"prefix":"%s"}`, prefix)
 		case seconds > 0:
-			fmt.Fprintf(out, "%s  # %v left\n", prefix, seconds*time.Second)
+			fmt.Fprintf(out, "%s  # %v left\n", prefix, time.Duration(seconds)*time.Second)
 		default:
 			fmt.Fprintf(out, "%s\n", prefix)
 		}

@@ -1,6 +1,8 @@
 package status
 
 import (
+	"strings"
+
 	"github.com/dustin/go-humanize"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
@@ -8,15 +10,15 @@ import (
 
 // listLines is a paragraph with the size of each list, or nothing.
 func (s *Status) listLines() string {
-	text := ""
-	for _, l := range s.Lists {
-		text += "\nlist " + l.Name + ": " + report.Entries(l.Entries)
-		if l.Timed > 0 {
-			text += ", " + humanize.Comma(int64(l.Timed)) + " of them timed"
-		}
-	}
-	if text == "" {
+	if len(s.Lists) == 0 {
 		return ""
 	}
-	return text + "\n"
+	var text strings.Builder
+	for _, l := range s.Lists {
+		text.WriteString("\nlist " + l.Name + ": " + report.Entries(l.Entries))
+		if l.Timed > 0 {
+			text.WriteString(", " + humanize.Comma(int64(l.Timed)) + " of them timed")
+		}
+	}
+	return text.String() + "\n"
 }

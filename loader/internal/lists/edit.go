@@ -9,11 +9,11 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-// missing returns those of the entries that would take new room. The prefixes are distinct.
+// missing counts those of the entries that would take new room. The prefixes are distinct.
 func (t Trie) missing(prefixes []netip.Prefix, until uint64) (count int, err error) {
 	for _, p := range prefixes {
 		k, _ := Entry{p, until}.stored()
-		_, found, err := t.exact(k)
+		found, err := t.has(k)
 		if err != nil {
 			return 0, err
 		}

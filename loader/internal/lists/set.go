@@ -41,7 +41,7 @@ func Open(slots *ebpf.Map, first, count int) (Set, error) {
 // Close releases the tries, which live on while a slot holds them.
 func (s Set) Close() {
 	for _, t := range s {
-		t.Map.Close()
+		t.Close()
 	}
 }
 

@@ -117,9 +117,9 @@ func (t Trie) longest(k key) (value uint64, found bool, err error) {
 	return value, err == nil, err
 }
 
-func (t Trie) exact(k key) (value uint64, found bool, err error) {
-	value, found, err = t.longest(k)
-	return value, found && value&lengthMask == uint64(k.Bits-branchBits), err
+func (t Trie) has(k key) (bool, error) {
+	value, found, err := t.longest(k)
+	return found && value&lengthMask == uint64(k.Bits-branchBits), err
 }
 
 // Stored returns the number of entries that take room, including those that have ended.
@@ -195,7 +195,7 @@ func (t Trie) Count(now uint64) (live, liveTimed int, err error) {
 		if e.Until <= now {
 			continue
 		}
-		_, lasts, err := t.exact(keyOf(lasting, e.Prefix))
+		lasts, err := t.has(keyOf(lasting, e.Prefix))
 		if err != nil {
 			return 0, 0, err
 		}
