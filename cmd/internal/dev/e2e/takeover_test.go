@@ -212,12 +212,14 @@ func TestKillDuringATakeoverLeavesOnePolicerWhole(t *testing.T) {
 		_ = process.Kill()
 		return unix.EINTR
 	}
+	// Nothing refers to a new map until a later step.
+	counts := func(c call) bool { return c.mayChangeState() && !c.isBPF(unix.BPF_MAP_CREATE) }
 	h := newHost(t).inherit("native")
 	asReleaseSees := func() string { return h.using(released(t), "status b0 --json").exits(0).output() }
 	shown, old, seen := h.shown(), h.xdp(), asReleaseSees()
 	var leftOld, leftNew int
 	for n := 1; ; n++ {
-		p, killed := h.failNth("attach b0", n, call.mayChangeState, kill)
+		p, killed := h.failNth("attach b0", n, counts, kill)
 		if !killed {
 			p.exits(0)
 			break
