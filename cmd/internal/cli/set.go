@@ -99,7 +99,8 @@ func (e *ruleEdit) check() error {
 		if unset && f.values != nil {
 			return usagef("--%[1]s and --unset %[1]s contradict each other: keep one", f.key.Name)
 		}
-		if f.key.Match && (unset || f.values != nil) {
+		// A rule that comes to drop may be out of place where it stands.
+		if (f.key.Match || f.key.Name == "conform") && (unset || f.values != nil) {
 			e.reordered = true
 		}
 	}
@@ -181,7 +182,10 @@ func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link review.Link
 			p = whole
 		}
 	} else if r = &p.Rules[i]; e.reordered {
-		warn(cmd, review.OrderWarnings(p.Rules, i))
+		warnings, note := review.OrderOf(p.Rules, i)
+		if warn(cmd, warnings); note != "" {
+			remark(cmd, "note: %s", note)
+		}
 	}
 	warn(cmd, review.RuleWarnings(p, r.Name, link))
 	if r.Ban != 0 && e.flags.gives("ban") {

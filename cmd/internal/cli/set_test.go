@@ -11,7 +11,9 @@ import (
 )
 
 // afterSet runs a set command's edit on a policy in memory.
-func afterSet(p *policy.Policy, line string) error {
+func afterSet(p *policy.Policy, line string) error { return afterSetWords(p, strings.Fields(line)) }
+
+func afterSetWords(p *policy.Policy, words []string) error {
 	var edit ruleEdit
 	cmd := &cobra.Command{RunE: func(_ *cobra.Command, args []string) error {
 		edit.name = args[0]
@@ -21,7 +23,7 @@ func afterSet(p *policy.Policy, line string) error {
 		return edit.applyTo(p)
 	}}
 	edit.addFlags(cmd)
-	cmd.SetArgs(strings.Fields(line))
+	cmd.SetArgs(words)
 	cmd.SetOut(io.Discard)
 	cmd.SetErr(io.Discard)
 	return cmd.Execute()

@@ -83,23 +83,45 @@ func (e *exceptions) check(i int) {
 	j := -1
 	for b := range e.regions[i] {
 		box := &e.regions[i][b]
-		takes := func(rule int32) bool { return yieldsTo[own][e.roles[rule]] && e.overrides(int(rule), i, box) }
+		takes := func(rule int32) bool {
+			return yieldsTo[own][e.roles[rule]] && e.placed(int(rule)).overrides(e.placed(i), box)
+		}
 		j = e.earlier(j, rivals[:min(len(rivals), e.mostScanned[own])], takes)
 		if j < 0 && len(rivals) > e.mostScanned[own] {
 			j = e.first(box, takes)
 		}
 	}
 	if j >= 0 {
-		purpose := [roles]string{limitsHosts: "is for single addresses", drops: "drops", exempts: "exempts addresses"}[own]
-		e.add(r, &e.Rules[j], "rule %[1]s %[2]s, but the wider rule %[3]s comes earlier and takes some of its packets: move %[1]s before %[3]s, as 'policer set --first' does",
-			r.Name, purpose, e.Rules[j].Name)
+		e.misplaced(r, &e.Rules[j])
 	}
 }
 
+func (f *findings) misplaced(r, wider *policy.Rule) {
+	purpose := [roles]string{limitsHosts: "is for single addresses", drops: "drops", exempts: "exempts addresses"}[roleOf(r)]
+	f.add(r, wider, "rule %[1]s %[2]s, but the wider rule %[3]s comes earlier and takes some of its packets: move %[1]s before %[3]s, as 'policer set --first' does",
+		r.Name, purpose, wider.Name)
+}
+
+// placed is a rule, as its place in the order is judged.
+type placed struct {
+	match  *policy.Match
+	role   role
+	region packets.Region
+}
+
+func (s *orderSearch) placed(i int) placed {
+	return placed{&s.Rules[i].Match, s.roles[i], s.regions[i]}
+}
+
+// standsInTheWayOf reports whether a later rule should come first.
+func (earlier placed) standsInTheWayOf(later placed) bool {
+	return yieldsTo[later.role][earlier.role] && slices.ContainsFunc(later.region, func(b packets.Box) bool { return earlier.overrides(later, &b) })
+}
+
 // overrides reports whether an earlier rule takes packets that a box of a later one singles out.
-func (e *exceptions) overrides(earlier, later int, box *packets.Box) bool {
-	for b := range e.regions[earlier] {
-		if wide := &e.regions[earlier][b]; e.isWider(earlier, later, wide, box) && wide.Meets(box) {
+func (earlier placed) overrides(later placed, box *packets.Box) bool {
+	for b := range earlier.region {
+		if wide := &earlier.region[b]; earlier.isWider(later, wide, box) && wide.Meets(box) {
 			return true
 		}
 	}
@@ -108,20 +130,20 @@ func (e *exceptions) overrides(earlier, later int, box *packets.Box) bool {
 
 // isWider tells a general rule from an exception that was put first on purpose.
 // Who sends a packet counts for more than where it goes, and that for more than the rest.
-func (e *exceptions) isWider(earlier, later int, a, b *packets.Box) bool {
-	namesSrc, namesDst, isExempt := source.isNamedBy(a), target.isNamedBy(a), e.roles[earlier] == exempts
+func (earlier placed) isWider(later placed, a, b *packets.Box) bool {
+	namesSrc, namesDst, isExempt := source.isNamedBy(a), target.isNamedBy(a), earlier.role == exempts
 	switch {
 	case source.isNamedBy(b):
 		return source.isWider(a, b)
-	case e.roles[later] == exempts:
+	case later.role == exempts:
 		return target.isWider(a, b) && !namesSrc
-	case e.roles[later] == limitsHosts:
+	case later.role == limitsHosts:
 		// Limits on services commonly stand before those on the hosts behind them.
 		return target.isWider(a, b) && (namesDst || isExempt && !namesSrc)
 	case isExempt && (namesSrc || namesDst && !target.isNamedBy(b)):
 		return false
 	}
-	found := target.isWider(a, b) || !testsProtocol(&e.Rules[earlier].Match) && testsProtocol(&e.Rules[later].Match)
+	found := target.isWider(a, b) || !testsProtocol(earlier.match) && testsProtocol(later.match)
 	for f := packets.Kind + 1; f < packets.Fields; f++ {
 		switch wide, narrow := a.Sets[f], b.Sets[f]; {
 		case narrow == nil || f == target.address || f == target.mac:

@@ -22,18 +22,19 @@ func FirstHider(rules []policy.Rule, m *policy.Match) int {
 	return -1
 }
 
-// OrderWarnings tells of the earlier rules that take packets from the rule at an
-// index, and of the later ones that it hides.
-func OrderWarnings(rules []policy.Rule, at int) []string {
+// OrderOf tells of the earlier rules that take packets from the rule at an index,
+// and of the later ones that it hides. What is not likely a mistake is only a note.
+func OrderOf(rules []policy.Rule, at int) (warnings []string, note string) {
 	var (
 		maker  packets.Maker
 		region packets.Region
 		found  findings
 		takers []string
+		wider  *policy.Rule
 		hidden bool
 	)
 	r := &rules[at]
-	own := maker.Append(nil, &r.Match)
+	own, role := maker.Append(nil, &r.Match), roleOf(r)
 	for i := range rules {
 		switch region = maker.Append(region[:0], &rules[i].Match); {
 		case i > at && own.Covers(region):
@@ -44,16 +45,22 @@ func OrderWarnings(rules []policy.Rule, at int) []string {
 			hidden = true
 		case region.Meets(own):
 			takers = append(takers, rules[i].Name)
+			if wider == nil && (placed{&rules[i].Match, roleOf(&rules[i]), region}).standsInTheWayOf(placed{&r.Match, role, own}) {
+				wider = &rules[i]
+			}
 		}
 	}
-	if hidden || len(takers) == 0 {
-		return found.lines()
+	if wider != nil && !hidden {
+		found.misplaced(r, wider)
+	}
+	if hidden || len(takers) == 0 || wider != nil && len(takers) == 1 {
+		return found.lines(), ""
 	}
 	subject := "the earlier rule " + takers[0] + " takes"
 	if len(takers) > 1 {
 		subject = "the earlier rules " + someOf(takers, len(takers)) + " take"
 	}
-	return append(found.lines(), fmt.Sprintf("%s some of the packets that %[2]s matches: if %[2]s should have them, set it with --first", subject, r.Name))
+	return found.lines(), fmt.Sprintf("%s some of the packets that %[2]s matches: if %[2]s should have them, set it with --first", subject, r.Name)
 }
 
 func (f *findings) hidden(r, hider *policy.Rule) {

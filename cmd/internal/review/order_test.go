@@ -51,7 +51,7 @@ func TestHiding(t *testing.T) {
 	} {
 		rules := parse(t, fmt.Sprintf("rules: [{name: a, match: {%s}}, {name: b, match: {%s}}]", c.first, c.second)).Rules
 		found := strings.Join(Warnings(&policy.Policy{Rules: rules}, Ethernet), "")
-		got := [...]bool{strings.Contains(found, "a hides it"), FirstHider(rules[:1], &rules[1].Match) == 0, len(OrderWarnings(rules, 0)) == 1}
+		got := [...]bool{strings.Contains(found, "a hides it"), FirstHider(rules[:1], &rules[1].Match) == 0, len(orderLines(rules, 0)) == 1}
 		if got != [...]bool{c.hides, c.hides, c.hides} {
 			t.Errorf("{%s} before {%s}: got %v, want %v", c.first, c.second, got, c.hides)
 		}
@@ -184,13 +184,21 @@ func TestItemsThatAnEarlierRuleTakes(t *testing.T) {
 	wantWarning(t, "rules: [{name: a, match: {src: [10.0.0.1, 10.0.0.2]}, conform: drop}, {name: b, match: {src: [10.0.0.2, 10.0.0.3]}, conform: drop}]", Ethernet, "")
 }
 
+func orderLines(rules []policy.Rule, at int) []string {
+	lines, note := OrderOf(rules, at)
+	if note != "" {
+		lines = append(lines, "note: "+note)
+	}
+	return lines
+}
+
 func TestOrderOfARuleThatWasSet(t *testing.T) {
 	rules := parse(t, `rules: [{name: web, match: {proto: tcp, dport: 80}}, {name: dns, match: {proto: udp, dport: 53}},
-  {name: ntp, match: {proto: udp, sport: 123}}, {name: ban, match: {src: 192.0.2.1}}, {name: late, match: {src: 192.0.2.1, dscp: ef}}]`).Rules
-	wantLines(t, OrderWarnings(rules, 1))
-	wantLines(t, OrderWarnings(rules, 2), "the earlier rule dns takes some of the packets that ntp matches: if ntp should have them, set it with --first")
-	wantLines(t, OrderWarnings(rules, 3), "late never matches", "the earlier rules web, dns and ntp take some")
-	wantLines(t, OrderWarnings(rules, 4), "late never matches")
+  {name: ntp, match: {proto: udp, sport: 123}}, {name: ban, match: {src: 192.0.2.1}, conform: drop}, {name: late, match: {src: 192.0.2.1, dscp: ef}}]`).Rules
+	wantLines(t, orderLines(rules, 1))
+	wantLines(t, orderLines(rules, 2), "note: the earlier rule dns takes some of the packets that ntp matches: if ntp should have them, set it with --first")
+	wantLines(t, orderLines(rules, 3), "late never matches", "rule ban drops, but the wider rule web", "note: the earlier rules web, dns and ntp take some")
+	wantLines(t, orderLines(rules, 4), "late never matches")
 }
 
 func TestListsAndMACsNameSendersToo(t *testing.T) {

@@ -12,7 +12,7 @@ func TestSetTellsOfARuleThatTakesItsPacketsAndFirstMendsIt(t *testing.T) {
 	h := newHost(t)
 	blocked := testbed.UDP{Src: netip.MustParseAddr("192.0.2.7")}
 	h.ok("set b0 web --proto udp --dport 9000 --rate 1mpps")
-	h.ok("set b0 block --src 192.0.2.7 --conform drop").remarks("the earlier rule web takes", "--first")
+	h.ok("set b0 block --src 192.0.2.7 --conform drop").remarks("warning: rule block drops", "web", "--first")
 	h.ok("check "+file(t, h.shown())).remarks("rule block drops", "web")
 	h.wantPassed(blocked, 5, 5)
 
@@ -20,6 +20,7 @@ func TestSetTellsOfARuleThatTakesItsPacketsAndFirstMendsIt(t *testing.T) {
 		t.Errorf("set --first says: %s", said)
 	}
 	h.wantPassed(blocked, 5, 0)
+	h.ok("set b0 ssh --proto tcp --dport 22 --rate 1mpps").remarks("note: the earlier rule block takes", "--first")
 }
 
 func TestLoweredGroupNamesTheRuleThatItHoldsBack(t *testing.T) {
