@@ -40,7 +40,7 @@ func (w *writer) enforce(r *record.Record, mode Mode) (reloaded bool, err error)
 		return false, err
 	}
 	reloaded, err = w.enforceIn(slot, r)
-	var refusal *hook.Refusal
+	var refusal *hook.RefusalError
 	if mode.isChosen() || slot.Mode() != hook.Native || !errors.As(err, &refusal) || !refusal.IsAboutMode() {
 		return reloaded, err
 	}

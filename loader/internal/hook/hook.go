@@ -55,7 +55,7 @@ type Slot interface {
 	// be the caller's. Its error matches [os.ErrNotExist] if they changed meanwhile.
 	Programs() ([]ebpf.ProgramID, error)
 	// Replace swaps programs in one step; nil stands for none. Other tools'
-	// programs stay as they are. The kernel's refusal is a [*Refusal].
+	// programs stay as they are. The kernel's refusal is a [*RefusalError].
 	Replace(old, next *ebpf.Program) error
 }
 
@@ -92,8 +92,8 @@ func (h *Hook) tc() Slot {
 	return clsact{h}
 }
 
-// Refusal is the kernel's answer to a change that it did not make.
-type Refusal struct {
+// RefusalError is the kernel's answer to a change that it did not make.
+type RefusalError struct {
 	hook  *Hook
 	mode  Mode
 	cause error
@@ -105,10 +105,10 @@ func refused(h *Hook, mode Mode, cause error) error {
 	if cause == nil {
 		return nil
 	}
-	return &Refusal{hook: h, mode: mode, cause: cause}
+	return &RefusalError{hook: h, mode: mode, cause: cause}
 }
 
-func (r *Refusal) Error() string {
+func (r *RefusalError) Error() string {
 	message := fmt.Sprintf("the kernel refused the change to %s in %s mode: %s", r.hook, r.mode, r.Reason())
 	// The kernel says "cannot attach" of a swap and of a detach as well.
 	if strings.Contains(r.Reason(), "upper device") {
@@ -117,10 +117,10 @@ func (r *Refusal) Error() string {
 	return message + r.Remedy
 }
 
-func (r *Refusal) Unwrap() error { return r.cause }
+func (r *RefusalError) Unwrap() error { return r.cause }
 
 // Reason prefers the kernel's own words to the error number's.
-func (r *Refusal) Reason() string {
+func (r *RefusalError) Reason() string {
 	number, words, found := strings.Cut(r.cause.Error(), ": ")
 	if found {
 		return words
@@ -129,7 +129,7 @@ func (r *Refusal) Reason() string {
 }
 
 // IsAboutMode tells a refusal of XDP from those that tc would meet as well.
-func (r *Refusal) IsAboutMode() bool {
+func (r *RefusalError) IsAboutMode() bool {
 	var number unix.Errno
 	return errors.As(r.cause, &number) && number != unix.EPERM && number != unix.ENODEV
 }

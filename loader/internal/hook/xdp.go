@@ -38,7 +38,7 @@ func (s xdp) Replace(old, next *ebpf.Program) error {
 	change.AddRtAttr(unix.IFLA_XDP_FLAGS, nl.Uint32Attr(flags|unix.XDP_FLAGS_REPLACE))
 	_, err := request(unix.RTM_SETLINK, unix.NLM_F_ACK, linkMessage(s.hook.Index), change)
 	if err != nil && old == nil && s.mode == Native {
-		return &Refusal{hook: s.hook, mode: s.mode, cause: err, Remedy: s.hook.nativeRemedy()}
+		return &RefusalError{hook: s.hook, mode: s.mode, cause: err, Remedy: s.hook.nativeRemedy()}
 	}
 	return refused(s.hook, s.mode, err)
 }

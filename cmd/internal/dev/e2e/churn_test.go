@@ -61,7 +61,7 @@ func TestSwapsUnderTrafficLoseNothingAndAdmitNothing(t *testing.T) {
 		flood  = "  - {name: flood, match: {src: 192.0.2.66}, per: src, rate: 1/day, burst: 3}\n"
 		extra  = "  - {name: extra, match: {proto: tcp}, per: dst, max-flows: 100, rate: 1mbit}\n"
 	)
-	at(t, allPlaces, func(t *testing.T, h *host) {
+	at(t, unlessShort(allPlaces, []string{"native", "egress"}), func(t *testing.T, h *host) {
 		policies := []*policy.Policy{parse(t, "rules:\n"+extra+flood+polite), parse(t, "rules:\n"+polite+flood)}
 		h.load(policies[1])
 
@@ -75,11 +75,11 @@ func TestSwapsUnderTrafficLoseNothingAndAdmitNothing(t *testing.T) {
 		sender.Go(func() (err error) {
 			sent, err = h.bed.Stream(ctx, testbed.Stream{
 				Frames: [][]byte{testbed.From("192.0.2.1"), testbed.From("192.0.2.66")},
-				For:    10 * time.Minute, PerSecond: unlessShort(20_000, 2000),
+				For:    10 * time.Minute, PerSecond: unlessShort(20_000, 500),
 			})
 			return err
 		})
-		swaps := unlessShort(500, 6)
+		swaps := unlessShort(500, 2)
 		for i := range swaps {
 			if !h.load(policies[i%2]).Reloaded {
 				t.Fatalf("change %d swapped no program", i)

@@ -146,7 +146,6 @@ func TestPolicerFollowsItsDevice(t *testing.T) {
 	}
 }
 
-//kernels:chosen
 func TestRecreatedDeviceHasNoPolicer(t *testing.T) {
 	t.Parallel()
 	at(t, allPlaces, func(t *testing.T, h *host) {

@@ -96,13 +96,13 @@ func TestBridgeNamesThePortsThatSeeWhatItForwards(t *testing.T) {
 	h.ok("detach br0")
 	h.ok("attach x0 --mode tc")
 	for _, hook := range relayHooks {
-		h.wantHeld(hook, through, 14)
+		h.wantHeld(hook, 14, through)
 	}
 
 	own := testbed.PeerIPv4.Next()
 	ip(t, h.namespace, "address add "+own.String()+"/24 dev br0")
-	h.wantHeld("br0", route{h.bed.Outside, h.namespace, own}, 14)
-	h.wantHeld("br0:egress", route{h.namespace, h.bed.Outside, testbed.PeerIPv4}, 14)
+	h.wantHeld("br0", 14, route{h.bed.Outside, h.namespace, own})
+	h.wantHeld("br0:egress", 14, route{h.namespace, h.bed.Outside, testbed.PeerIPv4})
 }
 
 // The details of some 220 virtual functions overflow a netlink attribute.

@@ -69,7 +69,7 @@ func TestGREIsPolicedByItsInnerPackets(t *testing.T) {
 	// With no remote, a tunnel puts its headers on before the egress hook.
 	ip(t, h.bed.Inside, "link del g0", fmt.Sprintf("link add g0 up type gre local %s key 7", testbed.DeviceIPv4),
 		"address add 10.9.0.1/24 dev g0", fmt.Sprintf("neigh add 10.9.0.2 lladdr %s dev g0", testbed.PeerIPv4))
-	h.wantHeld("g0:egress", route{h.bed.Inside, h.bed.Outside, netip.MustParseAddr("10.9.0.2")}, 0)
+	h.wantHeld("g0:egress", 0, route{h.bed.Inside, h.bed.Outside, netip.MustParseAddr("10.9.0.2")})
 }
 
 func TestBondIsPolicedInTCMode(t *testing.T) {
@@ -80,6 +80,7 @@ func TestBondIsPolicedInTCMode(t *testing.T) {
 	}
 	h.wantHeldBothWays("bond0", "never frees", 14)
 	h.device = "bond0"
+	h.ok("attach bond0")
 	replaced := h.objects()
 	h.apply(secondPolicy)
 	replaced.wantGone(t)
@@ -96,8 +97,8 @@ func TestVLANDeviceSeesNoTagAndItsParentDoes(t *testing.T) {
 	h.wantHeldBothWays("v7", "does not support XDP", 14)
 
 	h.ok("attach b0 --mode tc")
-	h.wantHeld("b0", route{h.bed.Outside, h.bed.Inside, netip.MustParseAddr("10.9.0.1")}, 18)
-	h.wantHeld("b0:egress", route{h.bed.Inside, h.bed.Outside, netip.MustParseAddr("10.9.0.2")}, 18)
+	h.wantHeld("b0", 18, route{h.bed.Outside, h.bed.Inside, netip.MustParseAddr("10.9.0.1")})
+	h.wantHeld("b0:egress", 18, route{h.bed.Inside, h.bed.Outside, netip.MustParseAddr("10.9.0.2")})
 }
 
 func TestXDPFilterWorksBesideThePolicer(t *testing.T) {

@@ -231,16 +231,21 @@ func (r route) wantDelivered(t *testing.T, want int) {
 	}
 }
 
-// wantHeld limits a route on one of the host's hooks. Each packet is to cost its IP length and linkHeader.
-func (h *host) wantHeld(hook string, r route, linkHeader uint64) {
+// wantHeld limits routes on one of the host's hooks, and detaches again. Each packet is
+// to cost its IP length and linkHeader. It returns the command that set the limit.
+func (h *host) wantHeld(hook string, linkHeader uint64, routes ...route) *process {
 	h.t.Helper()
-	h.ok(strings.Replace(threeEach, "b0", hook, 1))
-	r.wantDelivered(h.t, 3)
-	each := linkHeader + uint64(map[bool]int{true: 20, false: 40}[r.address.Is4()]+8+len("probe"))
-	if rule := h.statuses(hook)[0].Rules[0]; rule.Conform.Bytes != 3*each || rule.Dropped.Bytes != 17*each {
-		h.t.Errorf("%s counted %+v on the way to %s, want 3 and 17 packets of %d bytes", hook, rule, r.address, each)
+	set := h.ok(strings.Replace(threeEach, "b0", hook, 1))
+	var oneOfEach uint64
+	for _, r := range routes {
+		r.wantDelivered(h.t, 3)
+		oneOfEach += linkHeader + uint64(map[bool]int{true: 20, false: 40}[r.address.Is4()]+8+len("probe"))
 	}
-	h.ok("delete " + hook + " web")
+	if rule := h.statuses(hook)[0].Rules[0]; rule.Conform.Bytes != 3*oneOfEach || rule.Dropped.Bytes != 17*oneOfEach {
+		h.t.Errorf("%s counted %+v, want 3 and 17 times %d bytes", hook, rule, oneOfEach)
+	}
+	h.ok("detach " + hook)
+	return set
 }
 
 // addressOverlay gives a device of that name in each of the bed's namespaces an
@@ -262,9 +267,6 @@ func (h *host) addressOverlay(device string) (in, out []route) {
 func (h *host) wantHeldBothWays(device, why string, linkHeader uint64) {
 	h.t.Helper()
 	in, out := h.addressOverlay(device)
-	wantPhrases(h.t, h.ok("attach "+device).remarks(why).output(), "tc mode")
-	for i := range in {
-		h.wantHeld(device, in[i], linkHeader)
-		h.wantHeld(device+":egress", out[i], linkHeader)
-	}
+	h.wantHeld(device, linkHeader, in...).remarks("tc mode", why)
+	h.wantHeld(device+":egress", linkHeader, out...)
 }

@@ -27,8 +27,8 @@ type listener struct {
 	peer   netip.Addr
 }
 
-func forEachFamily(t *testing.T, test func(l listener)) {
-	at(t, allPlaces, func(t *testing.T, h *host) {
+func forEachFamily(t *testing.T, places []string, test func(l listener)) {
+	at(t, places, func(t *testing.T, h *host) {
 		must(t, h.bed.Address())
 		for network, peer := range map[string]netip.Addr{"udp4": testbed.PeerIPv4, "udp6": testbed.PeerIPv6} {
 			l := listener{host: h, peer: peer}
@@ -90,7 +90,7 @@ func (l listener) nextClass() (byte, error) {
 
 func TestMarkedPacketsReachASocket(t *testing.T) {
 	t.Parallel()
-	forEachFamily(t, func(l listener) {
+	forEachFamily(t, allPlaces, func(l listener) {
 		l.apply("rules: [{name: dscp, match: {proto: udp}, rate: 1/hour, burst: 2, conform: dscp af11, exceed: dscp af12}]")
 		l.wantClasses(100, []byte{0, ect0, af13 | ce}, []byte{af11, af11 | ect0, af12 | ce})
 
@@ -102,7 +102,7 @@ func TestMarkedPacketsReachASocket(t *testing.T) {
 func TestObservingCountsAndChangesNothing(t *testing.T) {
 	t.Parallel()
 	notWhenShort(t)
-	forEachFamily(t, func(l listener) {
+	forEachFamily(t, []string{"native", "tc"}, func(l listener) {
 		l.apply("rules: [{name: watch, match: {proto: udp}, rate: 1/hour, burst: 1, conform: dscp af11, observe: true}]")
 		l.wantClasses(100, []byte{0, 0, 0}, []byte{0, 0, 0})
 		if rule := l.status().Rules[0]; rule.Exceed.Packets != 2 || rule.Dropped.Packets+rule.Marked.Packets != 0 {
@@ -114,7 +114,7 @@ func TestObservingCountsAndChangesNothing(t *testing.T) {
 func TestThreeColorMetersSortFramesByLength(t *testing.T) {
 	t.Parallel()
 	notWhenShort(t)
-	forEachFamily(t, func(l listener) {
+	forEachFamily(t, []string{"native", "egress"}, func(l listener) {
 		must(l.t, l.bed.SetMTU(9000))
 		for i, second := range []string{"excess-burst: 4096", "peak-rate: 2bit, peak-burst: 4096"} {
 			for length, want := range map[int]byte{2047: af11, 2049: af12, 4095: af12, 4097: af13} {

@@ -97,7 +97,7 @@ func TestOtherToolsTCProgramsWorkBesideThePolicer(t *testing.T) {
 				t.Run([]string{"clsact ", "tcx "}[way]+order+" "+place, func(t *testing.T) {
 					h, other := hostAt(t, place), newNeighbour(t)
 					if order == "after" {
-						h.ok("attach b0 --mode tc")
+						h.ok(threeEach + " --mode tc")
 					}
 					// One that came before has taken the first place, which the policer has to get ahead of.
 					must(t, join(h, other, order == "before"))

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	codec "encoding/binary"
+	"fmt"
 	"os"
 	"slices"
 	"testing"
@@ -84,6 +85,7 @@ func TestGuestsMergedFramesCountAsTheirSegments(t *testing.T) {
 	// 39 full segments and a short one, of which the last rule sees only the length of a full one.
 	const segments, wire = 40, 39*1514 + 54 + 100
 	frame := guestFrame(t, 39*1460+100, 1460)
+	cases := 0
 	for limit, passes := range map[string]uint64{
 		"rate: 1/hour, burst: 119":               2,
 		"rate: 1/hour, burst: 120":               3,
@@ -93,7 +95,8 @@ func TestGuestsMergedFramesCountAsTheirSegments(t *testing.T) {
 		"rate: 1bit, burst: 177600, overhead: 1": 2,
 		"match: {length: 1514}, conform: drop":   0,
 	} {
-		h.ok("apply t0 " + file(t, "rules: [{name: vm, "+limit+"}]"))
+		cases++ // a new name gets a new bucket
+		h.ok("apply t0 " + file(t, fmt.Sprintf("rules: [{name: vm-%d, %s}]", cases, limit)))
 		for range 5 {
 			_, err := tap.Write(frame)
 			must(t, err)
@@ -102,6 +105,5 @@ func TestGuestsMergedFramesCountAsTheirSegments(t *testing.T) {
 		if want := (policy.Counter{Packets: (5 - passes) * segments, Bytes: (5 - passes) * wire}); rule.Dropped != want {
 			t.Errorf("%s: dropped %+v of 5 frames, want %+v", limit, rule.Dropped, want)
 		}
-		h.ok("delete t0 vm")
 	}
 }

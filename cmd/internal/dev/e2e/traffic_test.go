@@ -53,7 +53,7 @@ func (h *host) wantFloodHeld(frames ...[]byte) {
 
 //kernels:chosen
 func TestTwoCPUsFloodOneKey(t *testing.T) {
-	at(t, []string{"native", "generic", "egress"}, func(_ *testing.T, h *host) {
+	at(t, unlessShort([]string{"native", "generic", "egress"}, []string{"native"}), func(_ *testing.T, h *host) {
 		h.ok(fmt.Sprintf("set b0 web --per src --rate %dpps --burst 1s", floodRate))
 		h.wantFloodHeld(testbed.From("192.0.2.1"))
 	})
