@@ -26,7 +26,7 @@ static __always_inline void frame_store(frame_t *frame, __u32 offset, void *from
 static __always_inline struct offload frame_offload(const frame_t *frame);
 static __always_inline bool frames_merge(void);
 /* Replaces a tag that is out of the bytes. */
-static __always_inline void frame_retag(frame_t *frame, __u16 tag);
+static __always_inline bool frame_retag(frame_t *frame, __u16 tag);
 
 /* A bare frame has no Ethernet header. */
 static __always_inline bool frame_is_bare(void);

@@ -71,6 +71,7 @@ enum feature {
 	USES_LISTS = 1 << 17,
 	USES_MACS = 1 << 18,
 	USES_BANS = 1 << 20,
+	USES_OLD_VLAN_PUSH = 1 << 22,
 	USES_FAIR_SENDERS = 1 << 23,
 	USES_REGULARS = 1 << 24,
 	USES_FAIR_CHILDREN = 1 << 25,

@@ -78,11 +78,12 @@ __noinline __s32 mark(frame_t *frame, const struct packet *p, const struct actio
 	if (fate == DROPPED)
 		return DROPPED;
 	if (a->deeds & DEED_PCP && p->field[FIELD_VLAN] != UNTAGGED) {
-		if (frame_offload(frame).has_tag)
-			frame_retag(frame, (frame_offload(frame).tag & 0x1fff) | a->pcp << 13);
-		else
+		if (!frame_offload(frame).has_tag) {
 			set_bits(frame, ETH_HLEN, 0xe0, a->pcp << 5);
-		fate = MARKED;
+			fate = MARKED;
+		} else if (frame_retag(frame, (frame_offload(frame).tag & 0x1fff) | a->pcp << 13)) {
+			fate = MARKED;
+		}
 	}
 	if (a->deeds & DEED_MPLS_TC && p->mpls_offset) {
 		set_bits(frame, p->mpls_offset, 0x0e, a->mpls_tc << 1);

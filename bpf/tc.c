@@ -78,12 +78,15 @@ static __always_inline __u32 frame_network_offset(frame_t *frame)
 	return find_network_header(frame);
 }
 
-static __always_inline void frame_retag(frame_t *frame, __u16 tag)
+/* Before Linux 6.12, a push over a second tag leaves a received frame unreadable to the stack. */
+static __always_inline bool frame_retag(frame_t *frame, __u16 tag)
 {
 	__be16 protocol = frame->vlan_proto;
 
-	if (!bpf_skb_vlan_pop(frame))
-		bpf_skb_vlan_push(frame, protocol, tag);
+	if (uses(USES_OLD_VLAN_PUSH) && (frame->protocol == bpf_htons(ETH_P_8021Q) ||
+					 frame->protocol == bpf_htons(ETH_P_8021AD)))
+		return false;
+	return !bpf_skb_vlan_pop(frame) && !bpf_skb_vlan_push(frame, protocol, tag);
 }
 
 /* It is the control buffer, which the kernel lets a program reach only field by field. */

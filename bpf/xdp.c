@@ -56,8 +56,9 @@ static __always_inline __u32 frame_network_offset(__unused frame_t *frame)
 	return 0;
 }
 
-static __always_inline void frame_retag(__unused frame_t *frame, __unused __u16 tag)
+static __always_inline bool frame_retag(__unused frame_t *frame, __unused __u16 tag)
 {
+	return false;
 }
 
 /* It precedes the frame, as metadata. */

@@ -58,6 +58,8 @@ type Device struct {
 	Ports string
 	// Preceded tells that another tool's tc program or filter runs before the policer.
 	Preceded bool
+	// SkipsStackedTags tells that pcp leaves a frame with two VLAN tags unmarked.
+	SkipsStackedTags bool
 	Shaping  Shaping
 }
 
@@ -118,6 +120,7 @@ func (s *site) describe(r *record.Record) Device {
 		d.Mode = Mode(s.slot.Mode())
 	}
 	d.VLANOffload = s.slot != nil && s.slot.Mode() != hook.TC && h.StripsVLANTags()
+	d.SkipsStackedTags = s.slot != nil && h.Target(s.slot.Mode()).OldVLANPush
 	if h.Kind == "bridge" {
 		ports, _ := h.Ports() // only for advice, and a change may already be in force
 		d.Ports = strings.Join(ports, " ")

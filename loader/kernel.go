@@ -25,6 +25,9 @@ func settingFor(target hook.Target) (instance.Setting, error) {
 	if target.TC {
 		s.Object = abi.TC
 	}
+	if target.OldVLANPush {
+		s.Host.Features |= abi.CFeatureUSES_OLD_VLAN_PUSH
+	}
 	if target.BareIP {
 		s.Host.Features |= abi.CFeatureUSES_BARE_IP
 	}

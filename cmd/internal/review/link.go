@@ -14,6 +14,8 @@ type Link struct {
 	VLANOffload  bool
 	// BareIP tells that packets have no Ethernet header.
 	BareIP bool
+	// SkipsStackedTags is as in [loader.Device].
+	SkipsStackedTags bool
 }
 
 // Ethernet stands in for the device where there is none.
@@ -21,7 +23,8 @@ var Ethernet = Link{LargestFrame: 1514}
 
 // LinkOf describes a device.
 func LinkOf(d loader.Device) Link {
-	return Link{Name: d.Name, LargestFrame: d.LargestFrame, VLANOffload: d.VLANOffload, BareIP: !d.Ethernet && d.LargestFrame > 0}
+	return Link{Name: d.Name, LargestFrame: d.LargestFrame, VLANOffload: d.VLANOffload, BareIP: !d.Ethernet && d.LargestFrame > 0,
+		SkipsStackedTags: d.SkipsStackedTags}
 }
 
 func (v *reviewer) checkLinkHeader(r *policy.Rule) {
@@ -33,6 +36,8 @@ func (v *reviewer) checkLinkHeader(r *policy.Rule) {
 		v.add(r, nil, "%s needs a MAC address or a VLAN tag, and packets on %s have no Ethernet header: use IP addresses", r.Name, v.link.Name)
 	case v.link.BareIP && r.Overhead == -ethernetHeader:
 		v.add(r, nil, "the overhead of rule %s takes off an Ethernet header, which packets on %s do not have: remove it, as they cost their IP length already", r.Name, v.link.Name)
+	case v.link.SkipsStackedTags && deedsOf(r)&policy.MarkPCP != 0:
+		v.add(r, nil, "%s leaves frames with two VLAN tags unmarked, as tc ingress cannot rewrite them before Linux 6.12: if %s has such frames, mark on egress or in native mode", r.Name, v.link.Name)
 	case v.link.VLANOffload && needsTag:
 		v.add(r, nil, "%s needs the VLAN tag, which VLAN offload on %[2]s strips before XDP sees it: use --mode tc, or run ethtool -K %[2]s rxvlan off rx-vlan-stag-hw-parse off", r.Name, v.link.Name)
 	}

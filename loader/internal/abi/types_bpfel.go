@@ -189,6 +189,7 @@ const (
 	CFeatureUSES_LISTS           CFeature = 131072
 	CFeatureUSES_MACS            CFeature = 262144
 	CFeatureUSES_BANS            CFeature = 1048576
+	CFeatureUSES_OLD_VLAN_PUSH   CFeature = 4194304
 	CFeatureUSES_FAIR_SENDERS    CFeature = 8388608
 	CFeatureUSES_REGULARS        CFeature = 16777216
 	CFeatureUSES_FAIR_CHILDREN   CFeature = 33554432

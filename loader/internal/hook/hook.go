@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/features"
 	"golang.org/x/sys/unix"
 )
 
@@ -41,11 +42,19 @@ type Target struct {
 	TC, Egress bool
 	// BareIP tells that packets start with their IP header.
 	BareIP bool
+	// OldVLANPush tells that the outer of two tags cannot be rewritten without harm.
+	OldVLANPush bool
 }
 
 // Target describes the hook to a program that is to run in a mode.
 func (h *Hook) Target(mode Mode) Target {
-	return Target{TC: mode == TC, Egress: h.Egress, BareIP: h.bareIP}
+	return Target{TC: mode == TC, Egress: h.Egress, BareIP: h.bareIP, OldVLANPush: mode == TC && !h.Egress && hasOldVLANPush()}
+}
+
+func hasOldVLANPush() bool {
+	const mended = 6<<16 | 12<<8
+	version, _ := features.LinuxVersionCode() // 0, and so old, where it is unknown
+	return version < mended
 }
 
 // Slot is a place for programs on a hook. No process need stay to keep one there.

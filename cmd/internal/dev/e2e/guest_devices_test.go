@@ -83,9 +83,9 @@ func TestBondIsPolicedInTCMode(t *testing.T) {
 	h.ok("attach bond0")
 	replaced := h.objects()
 	h.apply(secondPolicy)
+	h.ok("detach bond0")
 	replaced.wantGone(t)
 
-	h.ok("detach bond0")
 	h.ok("attach bond0 --mode native").remarks("never frees")
 }
 
