@@ -38,6 +38,8 @@ enum request {
 	MAY_BORROW = 1 << 6,
 	/* With MAY_BORROW: leave room for what the holder may be about to charge. */
 	ALLOW_FOR_HOLDER = 1 << 7,
+	/* The packet can wait, so the steps of step.h stand in for the meter. */
+	FOR_SHAPER = 1 << 12,
 };
 
 static __always_inline enum color color_of(__u32 answer)

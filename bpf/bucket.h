@@ -33,12 +33,28 @@ static __always_inline void set_debt(struct bucket *b, const struct limit *l, __
 	*b = (struct bucket){ now + wait, offset };
 }
 
-/* The debt after a charge that need not fit: it adds none past one burst below empty. */
-static __always_inline __u64 overdrawn(__u64 debt, __u64 cost, const struct limit *l)
+static __always_inline __u64 smaller(__u64 a, __u64 b)
 {
-	__u64 most = 2 * l->burst;
+	return a < b ? a : b;
+}
 
-	if (fits(debt, cost, most, l->den))
-		return debt + cost * l->den;
-	return debt > most * l->den ? debt : most * l->den;
+static __always_inline __u64 larger(__u64 a, __u64 b)
+{
+	return a > b ? a : b;
+}
+
+/* How far guaranteed traffic can run a bucket into debt: one burst below empty, or further than
+ * the packets that wait for it can. */
+static __always_inline __u64 deepest_debt(const struct limit *l, __u64 longest_wait)
+{
+	return l->burst * l->den + larger(l->burst * l->den, 2 * longest_wait * l->num);
+}
+
+/* The debt after a charge that need not fit: it adds none past the deepest. */
+static __always_inline __u64 overdrawn(__u64 debt, __u64 cost, const struct limit *l,
+				       __u64 longest_wait)
+{
+	__u64 most = larger(debt, deepest_debt(l, longest_wait));
+
+	return cost <= (most - debt) / l->den ? debt + cost * l->den : most;
 }

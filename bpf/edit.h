@@ -2,7 +2,8 @@
 /* Brings a set's buckets from a rule's previous limits to its present ones. */
 #pragma once
 
-#include "bucket.h"
+#include "frame.h"
+#include "loan.h"
 #include "rules.h"
 #include "set.h"
 
@@ -62,6 +63,25 @@ __noinline __s32 convert_bucket(struct bucket *b, const struct limit *before,
 	return 0;
 }
 
+/* A debt beyond empty stands for packets that wait. They leave at the times that they were given,
+ * so the bucket is out of that debt when it would have been. Returns false if it has none. */
+__noinline __s32 keep_schedule(struct bucket *b, const struct limit *before,
+			       const struct limit *after, __u64 now)
+{
+	if (!b || !before || !after || !before->num || !after->num)
+		return false;
+	__u64 debt = debt_of(b, before, now), empty = before->burst * before->den;
+
+	if (debt <= empty)
+		return false;
+	debt -= empty;
+	if (before->num != after->num || before->den != after->den)
+		debt = after->num * smaller(smaller(time_to_gain(before, debt), LONGEST_MAX_DELAY),
+					    (1ULL << 62) / after->num);
+	set_debt(b, after, now, after->burst * after->den + debt);
+	return true;
+}
+
 static __always_inline void convert_slot(const struct rule *r, struct bucket *slot, __u64 buckets,
 					 __u64 now)
 {
@@ -69,7 +89,8 @@ static __always_inline void convert_slot(const struct rule *r, struct bucket *sl
 	barrier_var(r);
 #pragma unroll
 	for (__u64 i = 0; i < BUCKET_COUNT; i++)
-		if (i < buckets)
+		if (i < buckets && !(frames_wait() && r->longest_wait &&
+				     keep_schedule(&slot[i], &r->before[i], &r->limit[i], now)))
 			convert_bucket(&slot[i], &r->before[i], &r->limit[i], now);
 
 	/* A smaller excess burst caps the excess tokens, though the committed bucket has room. */

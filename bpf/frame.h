@@ -35,3 +35,9 @@ static __always_inline __u32 frame_network_offset(frame_t *frame);
 /* How replay and the tests give the program a time and a length, and learn its decision. */
 static __always_inline bool frame_read_probe(const frame_t *frame, struct probe *probe);
 static __always_inline void frame_write_probe(frame_t *frame, const struct probe *probe);
+
+/* Only tc can hold packets, so no other program has the code for it. */
+static __always_inline bool frames_wait(void)
+{
+	return frames_merge() && relies_on(USES_DELAYS);
+}

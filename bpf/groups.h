@@ -24,23 +24,30 @@ static __always_inline __u32 meter_rule(const struct rule *r, struct packet *p, 
 	return answer;
 }
 
-__noinline __s32 try_high_group(const struct rule *group, struct packet *p, __u32 request)
+__noinline __s32 try_any_group(const struct rule *group, struct packet *p, __u32 request)
 {
 	return group && p ? try_group_quickly(group, p, request) : UNDECIDED;
+}
+
+/* The verifier follows what is inlined once for each level. So only the commonest groups are: one
+ * with a flow key right above the rule, and those without in the first three levels. */
+static __always_inline __u32 try_group_at(const struct rule *group, struct packet *p, __u32 request,
+					  __u32 level)
+{
+	if (likely(level < 3) && takes(PLACEHOLDER_GROUP_ROUTES, group, ROUTE_LEASED))
+		return try_lease(group, p, request);
+	if (likely(level == 0) && takes(PLACEHOLDER_GROUP_ROUTES, group, ROUTE_ONE_WORD))
+		return try_with_key(group, p, (struct shape){ 1, 1 }, request, ROUTE_ONE_WORD);
+	return try_any_group(group, p, request);
 }
 
 static __always_inline __u32 meter_group(const struct rule *group, struct packet *p, __u32 index,
 					 __u32 request, __u32 level)
 {
-	/* The verifier follows what is inlined once for each level. */
-	enum {
-		INLINED_LEVELS = 3
-	};
 	/* By the time of the charge, the look has asked already. */
 	if (shares_out(group, request) && is_over_share(group, p, !(request & ONLY_LOOK)))
 		return RED;
-	__u32 answer = likely(level < INLINED_LEVELS) ? try_group_quickly(group, p, request) :
-							(__u32)try_high_group(group, p, request);
+	__u32 answer = try_group_at(group, p, request, level);
 
 	if (unlikely(is_undecided(answer)))
 		answer = try_until_decided(p, index, request | (answer & COLLIDED));

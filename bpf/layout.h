@@ -24,7 +24,7 @@ enum constant {
 	MAX_KEY_WORDS = 5,
 	MAX_GROUP_LEVELS = 8,
 	/* A longer classifier walk goes on in bpf_loop, whose steps cost the verifier nothing. */
-	MAX_INLINE_STEPS = 16,
+	MAX_INLINE_STEPS = 10,
 	KIND_COUNT = 4096,
 	/* One CPU's room for the packet in hand. */
 	SCRATCH_BYTES = 512,
@@ -37,6 +37,8 @@ enum constant {
 	SAMPLE_DROPS = 1 << 0,
 	SAMPLE_DELAYS = 1 << 1,
 	IOU_ROWS = 64,
+	/* The places in which queue: codel tells the connections of one set apart. */
+	CELLS_IN_ROW = 64,
 
 	/* A tag is a family, 0 while the slot has never been used, under a count of refusals. */
 	TAG_FAMILY_BITS = 2,
@@ -75,6 +77,8 @@ enum feature {
 	USES_FAIR_SENDERS = 1 << 23,
 	USES_REGULARS = 1 << 24,
 	USES_FAIR_CHILDREN = 1 << 25,
+	USES_DELAYS = 1 << 27,
+	USES_CODEL = 1 << 28,
 	/* From Linux 6.2, a program may read the kernel's own record of a frame. */
 	USES_FRAME_FLAGS = 1U << 31,
 };
@@ -246,6 +250,14 @@ struct iou_row {
 };
 ASSERT_SIZE(iou_row, 64);
 
+/* What a child of a fair group has paid for its delayed packets. */
+struct account {
+	__u64 paid_until;
+	/* By how much its share was last below its own rate, in 256ths. */
+	__u64 slowdown;
+};
+ASSERT_SIZE(account, 16);
+
 enum meter {
 	METER_NONE,
 	METER_TWO_COLOR,
@@ -282,6 +294,7 @@ enum rule_flag {
 	RULE_OVERFLOW_DROPS = 1 << 6,
 	RULE_FAIR_TO_SENDERS = 1 << 8,
 	RULE_FAIR_TO_CHILDREN = 1 << 9,
+	RULE_DELAYS = 1 << 12,
 };
 
 /* The inlined copies of the meter, each for one shape of slot. */
@@ -316,6 +329,9 @@ enum counter_index {
 	/* The device's own counters are at heap address 0. */
 	COUNT_UNMATCHED = 0,
 	COUNT_MALFORMED = 1,
+	/* Among more_counters. The waits are in microseconds, where packets would be. */
+	MORE_DELAYED = 6,
+	MORE_WAITED = 7,
 };
 
 struct counter {
@@ -356,7 +372,10 @@ struct rule {
 	__u32 other_words;
 	__u8 slot_buckets;
 	__u8 key_words;
-	__u16 padding;
+	/* For a group that shares out among shapers: how many steps of what length its bucket has.
+	 */
+	__u8 steps;
+	__u8 step_millis;
 	struct key_word first_word;
 
 	__u64 window;
@@ -368,13 +387,20 @@ struct rule {
 	struct limit before[BUCKET_COUNT];
 	__u64 longest_refill;
 
-	/* Heap addresses, or 0: of a second struct counters for each CPU, and of other state. */
+	/* Heap addresses, or 0: of a second struct counters for each CPU, and of codel's cells. */
 	__u32 more_counters;
-	__u32 annex;
+	__u32 cells;
 	/* The nanoseconds for which a flow that its own meter refuses is banned, or 0. */
 	__u64 ban;
 	struct fairness fair;
-	__u64 spare[2];
+
+	/* 0 unless it delays packets, or is above a rule that does. */
+	__u64 longest_wait;
+	/* The heap address of its account with its parent, or 0. */
+	__u32 account;
+	/* Under fair: children, its weight; and as the group, its lightest child's. */
+	__u16 share_weight;
+	__u16 lightest;
 };
 ASSERT_SIZE(rule, 320);
 

@@ -5,6 +5,7 @@
 #include "ban.h"
 #include "borrow.h"
 #include "settle.h"
+#include "step.h"
 
 static __always_inline __u32 judge_level(const struct rule *r, const struct bucket *slot,
 					 struct reading *m, __u32 request)
@@ -151,6 +152,12 @@ __noinline __s32 try_place(const struct rule *r, struct packet *p)
 		return UNDECIDED;
 	__u32 answer = judge_level(r, at.slot, m, request);
 
+	/* Reading these again saves the stack that they would take across the meter. */
+	asm volatile("" ::: "memory");
+	at.now = m->now;
+	at.claims = v->claims;
+	at.home.version = v->home_version;
+	at.at.version = v->at_version;
 	if (meets_held_set(v))
 		return settle_held(r, p, &at, answer);
 	/* It is only a hint, and needs no lock. */
@@ -207,6 +214,56 @@ __noinline __s32 try_ban(const struct rule *r, struct packet *p)
 	return ban(r, &at, s, &(struct key){ v->first_word, v->other_words, v->family });
 }
 
+__noinline __s32 weigh_place(const struct rule *r, struct packet *p)
+{
+	if (!r || !p)
+		return UNDECIDED;
+	struct shape s = shape_for(r, p->visit.request);
+	struct place at;
+
+	if (!reopen_place(&p->visit, s, &at))
+		return UNDECIDED;
+	if (is_rule(r)) {
+		weigh(r, p, s, &at);
+		return GREEN;
+	}
+	read_slot(r, p, &at);
+	p->delay.lag = larger(at.slot->full_at, at.now) - at.now;
+	return if_unchanged(&at, GREEN);
+}
+
+/* A group has no cells, and is charged only for a packet whose fate is to leave. */
+__noinline __s32 commit_place(const struct rule *r, struct packet *p)
+{
+	if (!r || !p)
+		return UNDECIDED;
+	const struct visit *v = &p->visit;
+	struct shape s = shape_for(r, v->request);
+	__u64 *cell = joins_codel(r, &p->delay) ?
+			      cell_of(r, row_of_cells(r, s, v->home), p->delay.connection) :
+			      NULL;
+	struct place at;
+
+	if (!reopen_place(v, s, &at))
+		return UNDECIDED;
+	return commit(r, p, s, &(struct key){ v->first_word, v->other_words, v->family }, &at,
+		      cell);
+}
+
+/* Stands in for try_place. A shaper borrows nothing: it tries until a held set is free. */
+__noinline __s32 try_step(const struct rule *r, struct packet *p)
+{
+	if (!r || !p || is_undecided(weigh_place(r, p)))
+		return UNDECIDED;
+	if (p->visit.request & ONLY_LOOK)
+		return GREEN;
+	if (meets_held_set(&p->visit))
+		return UNDECIDED;
+	if (joins_codel(r, &p->delay))
+		p->delay.fate = enqueue(p, p->visit.reading.now, r->longest_wait);
+	return commit_place(r, p);
+}
+
 /* Looks the rule up afresh, since a try can fail for having met a later edit. */
 static __always_inline __u32 try_level(struct packet *p)
 {
@@ -216,6 +273,8 @@ static __always_inline __u32 try_level(struct packet *p)
 		return UNDECIDED;
 	__u32 answer = find_place(r, p);
 
+	if (frames_wait() && answer == GREEN && p->visit.request & FOR_SHAPER)
+		return try_step(r, p);
 	if (uses(USES_BANS) && r->ban && answer == GREEN)
 		answer = try_ban(r, p);
 	return likely(answer == GREEN) ? (__u32)try_place(r, p) : answer;

@@ -189,7 +189,8 @@ static __always_inline void charge(const struct rule *r, struct bucket *slot,
 {
 	if (m->charges & CHARGE_OVERDRAFT) {
 		set_debt(slot, r->limit, m->now,
-			 overdrawn(m->debt[BUCKET_COMMITTED], m->cost, r->limit));
+			 overdrawn(m->debt[BUCKET_COMMITTED], m->cost, r->limit,
+				   frames_wait() ? r->longest_wait : 0));
 	} else if (!is_plain &&
 		   (has_meter(r, METER_FIXED_WINDOW) || has_meter(r, METER_SLIDING_WINDOW))) {
 		charge_window(r, slot, m);

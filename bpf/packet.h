@@ -68,6 +68,34 @@ struct visit {
 	__u32 times_held;
 };
 
+enum queueing {
+	/* Also the fate of a packet whose wait is zero. */
+	WAITS,
+	GOES_AHEAD,
+	/* It is to be marked or dropped, so that its sender slows down. */
+	SIGNALLED,
+	REFUSED
+};
+
+/* A packet on its way through a shaper. A time of 0 stands for now. */
+struct delay {
+	/* The latest level's reading: when the packet fits, when a guarantee covers it, and how
+	 * long the bucket takes to be full. */
+	__u64 ready_at, covered_at, lag;
+	/* The same for the groups together. */
+	__u64 groups_ready_at, groups_covered_at;
+	/* The longest that it takes up any level's rate. */
+	__u64 turn;
+	/* When it is due, and when it is sent, which is now if it goes ahead. */
+	__u64 departure, depart_at;
+	/* Copies, until the set is locked. */
+	struct bucket queue;
+	__u64 cell;
+	__u32 connection;
+	__u8 fate, trouble;
+	bool is_held_by_group, is_covered, is_marked, needs_turn, has_no_slot;
+};
+
 struct packet {
 	__u64 field[FIELD_COUNT];
 	__u64 now;
@@ -100,6 +128,7 @@ struct packet {
 	/* Where a bare frame's own bytes start. */
 	__u8 bare_offset;
 	struct visit visit;
+	struct delay delay;
 };
 _Static_assert(sizeof(struct packet) <= SCRATCH_BYTES - 64, "no cache line is shared by two CPUs");
 

@@ -8,6 +8,7 @@
 #include "lists.h"
 #include "macs.h"
 #include "parse.h"
+#include "shape.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -47,7 +48,7 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 	if (likely(!uses_route(PLACEHOLDER_RULE_ROUTES, ROUTE_UNMETERED) ||
 		   r->route != ROUTE_UNMETERED || has_parent(r))) {
 		prepare_to_meter(r, p);
-		answer = meter(r, p);
+		answer = frames_wait() && r->flags & RULE_DELAYS ? shape(frame, r, p) : meter(r, p);
 	}
 	/* Copies for the commonest answers, in which the tests for the others fall away. */
 	if (likely(answer == GREEN))
@@ -71,8 +72,12 @@ static __always_inline struct decision police(frame_t *frame)
 	} else {
 		length = frame_length(frame);
 	}
+	if (frames_wait())
+		p->delay.depart_at = 0;
 	struct decision d = decide(frame, p, length);
 
+	if (frames_wait())
+		d.depart_at = p->delay.depart_at;
 	dump(frame, p, &d);
 	if (unlikely(uses(USES_SUPPLIED_CLOCK))) {
 		probe = (struct probe){ d.depart_at, d.depart_at >> 32, d.outcome, d.rule,

@@ -4,6 +4,7 @@
 
 #include <linux/bpf.h>
 #include <linux/pkt_cls.h>
+#include <linux/pkt_sched.h>
 
 typedef struct __sk_buff frame_t;
 
@@ -109,9 +110,26 @@ static __always_inline void frame_write_probe(frame_t *frame, const struct probe
 	cb[4] = probe->refuser;
 }
 
+/* fq holds the frame until then. A later time that its socket has set stays, unless it is beyond
+ * fq's horizon and so of another clock. */
+static __always_inline void hold_until(frame_t *frame, __u64 time)
+{
+	const __u64 horizon = 10000000000;
+
+	if (frame->tstamp - time > horizon)
+		frame->tstamp = time;
+	/* Before Linux 6.7, fq sends this priority at once. */
+	if ((frame->priority & TC_PRIO_MAX) == TC_PRIO_CONTROL)
+		frame->priority--;
+}
+
 /* TC_ACT_UNSPEC is also TCX_NEXT: other tools' programs and filters still see the packet. */
 SEC("tc")
 __s32 policer(struct __sk_buff *frame)
 {
-	return police(frame).drops ? TC_ACT_SHOT : TC_ACT_UNSPEC;
+	struct decision d = police(frame);
+
+	if (frames_wait() && d.depart_at)
+		hold_until(frame, d.depart_at);
+	return d.drops ? TC_ACT_SHOT : TC_ACT_UNSPEC;
 }

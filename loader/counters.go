@@ -33,6 +33,12 @@ func (p *Policer) Counters() (policy.Counters, error) {
 		if all[i].Regulars, err = p.heap.Regulars(&p.instance.Rules[i].Fair, p.now); err != nil {
 			return policy.Counters{}, err
 		}
+		if more := p.instance.Rules[i].MoreCounters; more != 0 {
+			if c, err = p.sumCounters(more); err != nil {
+				return policy.Counters{}, err
+			}
+			all[i].Delayed, all[i].WaitedMicroseconds = c[abi.CCounterIndexMORE_DELAYED], c[abi.CCounterIndexMORE_WAITED].Packets
+		}
 	}
 	rules := len(p.instance.Record.Policy.Rules)
 	return policy.Counters{

@@ -32,10 +32,17 @@ func (s *site) checkShaping(p *policy.Policy) error {
 		}
 		return s.qdiscs().Check()
 	}
+	if r := firstShaper(p); r != nil {
+		return fmt.Errorf("%s %w what it receives, as rule %s asks with exceed: delay: put the rule on the egress of the next device, as DEV:egress, "+
+			"or redirect the packets to an IFB and put it on that one's egress", s.hook.Name, ErrCannotShape, r.Name)
+	}
+	return nil
+}
+
+func firstShaper(p *policy.Policy) *policy.Rule {
 	for i := range p.Rules {
 		if r := &p.Rules[i]; r.Exceed.Do == policy.Delay {
-			return fmt.Errorf("%s %w what it receives, as rule %s asks with exceed: delay: put the rule on the egress of the next device, as DEV:egress, "+
-				"or redirect the packets to an IFB and put it on that one's egress", s.hook.Name, ErrCannotShape, r.Name)
+			return r
 		}
 	}
 	return nil

@@ -26,8 +26,12 @@ type Simulator struct {
 	latest atomic.Uint64
 }
 
-// NewSimulator loads a policy in the XDP program. maxFlows is as in [Options].
+// NewSimulator loads a policy in the XDP program or, if it delays packets, in the tc
+// program. maxFlows is as in [Options].
 func NewSimulator(p *policy.Policy, maxFlows uint32) (*Simulator, error) {
+	if firstShaper(p) != nil {
+		return NewTCSimulator(p, maxFlows, true)
+	}
 	return newSimulator(p, maxFlows, hook.Target{}, 0)
 }
 
@@ -68,6 +72,9 @@ func (s *Simulator) enforce(now uint64, p *policy.Policy, maxFlows uint32) error
 	r := &record.Record{Policy: p.Clone(), MaxFlows: maxFlows}
 	if err := cmp.Or(r.Policy.SetLinkSpeed(0), r.Policy.ReadLists("."), r.Policy.Validate()); err != nil {
 		return err
+	}
+	if shaper := firstShaper(p); shaper != nil && s.setting.Object != abi.TC {
+		return invalidf("rule %s delays packets, which the XDP program cannot: use NewTCSimulator", shaper.Name)
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()

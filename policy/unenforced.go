@@ -6,8 +6,6 @@ var unenforced = []struct {
 	given func(*Rule) bool
 }{
 	{"fair", func(r *Rule) bool { return r.Fair.Fields.SrcMAC || r.Fair.Fields.DstMAC }},
-
-	{"exceed", func(r *Rule) bool { return r.Exceed.Do == Delay }},
 }
 
 func (p *Policy) checkEnforced() *Error {

@@ -273,7 +273,7 @@ func (p *Policy) checkGroups() *Error {
 			return err.in(&p.Groups[i])
 		}
 	}
-	return nil
+	return p.checkShapers(groups)
 }
 
 func unknownParent(name string, groups []string) *Error {

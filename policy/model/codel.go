@@ -97,7 +97,7 @@ func (qs *queues) admit(now uint64, rule *level, p *packet, s schedule) fate {
 	case s.wait > rule.longestWait:
 		return refused
 	case q.signalsAt(ticks, int64(s.wait/tick), turn):
-		if f = signalled; p.trafficClass()&ecnBits == 0 {
+		if f = signalled; p.trafficClass()&ecnBits == 0 || rule.Observe {
 			f = refused
 		}
 	}

@@ -40,6 +40,7 @@ func (l *level) inherit(old *level, now uint64) {
 	l.counters = old.counters
 	l.inheritShares(old)
 	if l.Meter() != old.Meter() || l.Window != old.Window || l.Per != old.Per || l.MaxFlows != old.MaxFlows || (l.Ban == 0) != (old.Ban == 0) ||
+		l.Per != (policy.FlowKey{}) && l.delays() != old.delays() ||
 		cmp.Or(l.Rate.Unit, l.Guarantee.Unit) != cmp.Or(old.Rate.Unit, old.Guarantee.Unit) {
 		return
 	}

@@ -207,6 +207,9 @@ func (m *Policer) shape(rule *level, p *packet) policy.Verdict {
 		}
 	}
 	p.countShaped(&rule.counters, v)
+	if fate == refused && s.holder != nil {
+		p.countIn(&rule.counters.RefusedByGroup)
+	}
 	for _, group := range stops[1:] {
 		if group.level == s.holder {
 			p.countShaped(&group.counters, v)

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"math/big"
 	"math/bits"
 	"time"
 )
@@ -47,8 +48,9 @@ func (m *Policer) prepareShares() {
 	for i := range m.groups {
 		if g := &m.groups[i]; g.weights > 0 {
 			s := newSize(g.Rate, g.CommittedBurst())
-			span, steps := s.timeToGain(s.depth), uint64(bits.Len64(g.weights/g.lightest))+spareSteps
-			g.step = min(max(span/steps, shortestStep), longestStep)
+			span := new(big.Int).Div(s.depth, s.partsPerNanosecond).Uint64()
+			steps := uint64(bits.Len64(g.weights/g.lightest)) + spareSteps
+			g.step = min(max(uint64(time.Duration(span/steps).Truncate(time.Millisecond)), shortestStep), longestStep)
 			g.advance = g.step * steps
 		}
 	}

@@ -36,6 +36,9 @@ func (v *reviewer) isBelowFrame(r *policy.Rule, d depth) bool {
 }
 
 func (v *reviewer) checkDepthForFrames(r *policy.Rule) {
+	if g := v.groups[r.Name]; g != nil && g.hasRules && !g.polices {
+		return
+	}
 	for _, d := range depths(r) {
 		if v.isBelowFrame(r, d) {
 			v.add(r, nil, "%s: a %s of %d bytes is below the %d that the largest frame costs, so such frames never fit: raise it",

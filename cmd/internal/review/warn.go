@@ -43,6 +43,9 @@ type group struct {
 	has      contents
 	// dropsTCP is a rule below it whose TCP it would drop.
 	dropsTCP *policy.Rule
+	// shaper is a rule below it that delays, and polices records that some other does not.
+	shaper  *policy.Rule
+	polices bool
 	// guaranteed are the rules and groups directly below it that have or hold a guarantee.
 	guaranteed []*policy.Rule
 }
@@ -73,6 +76,11 @@ func (v *reviewer) checkEachRule() {
 		has := contentsOf(&r.Match)
 		for g := range v.above(r) {
 			g.hasRules, g.has = true, g.has|has
+			if r.Exceed.Do != policy.Delay {
+				g.polices = true
+			} else if !r.Observe {
+				g.shaper = r
+			}
 			if g.dropsTCP == nil && dropsTCP(r, has, g.Rate.Unit) {
 				g.dropsTCP = r
 			}
@@ -99,6 +107,7 @@ func (v *reviewer) checkEachRule() {
 		}
 	}
 	v.checkGuarantees()
+	v.checkShaping()
 }
 
 // checkLevel has the checks that suit rules and groups alike.

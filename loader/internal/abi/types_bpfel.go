@@ -59,7 +59,7 @@ const (
 	CConstantWAYS                  CConstant = 4
 	CConstantMAX_KEY_WORDS         CConstant = 5
 	CConstantMAX_GROUP_LEVELS      CConstant = 8
-	CConstantMAX_INLINE_STEPS      CConstant = 16
+	CConstantMAX_INLINE_STEPS      CConstant = 10
 	CConstantKIND_COUNT            CConstant = 4096
 	CConstantSCRATCH_BYTES         CConstant = 512
 	CConstantDUMP_REQUEST_OFFSET   CConstant = 64
@@ -69,6 +69,7 @@ const (
 	CConstantSAMPLE_DROPS          CConstant = 1
 	CConstantSAMPLE_DELAYS         CConstant = 2
 	CConstantIOU_ROWS              CConstant = 64
+	CConstantCELLS_IN_ROW          CConstant = 64
 	CConstantTAG_FAMILY_BITS       CConstant = 2
 	CConstantREFUSAL_MANTISSA_BITS CConstant = 9
 	CConstantSET_OWES              CConstant = 1073741824
@@ -96,6 +97,8 @@ const (
 	CCounterIndexCOUNT_SLOTS     CCounterIndex = 8
 	CCounterIndexCOUNT_UNMATCHED CCounterIndex = 0
 	CCounterIndexCOUNT_MALFORMED CCounterIndex = 1
+	CCounterIndexMORE_DELAYED    CCounterIndex = 6
+	CCounterIndexMORE_WAITED     CCounterIndex = 7
 )
 
 type CCounters struct {
@@ -193,6 +196,8 @@ const (
 	CFeatureUSES_FAIR_SENDERS    CFeature = 8388608
 	CFeatureUSES_REGULARS        CFeature = 16777216
 	CFeatureUSES_FAIR_CHILDREN   CFeature = 33554432
+	CFeatureUSES_DELAYS          CFeature = 134217728
+	CFeatureUSES_CODEL           CFeature = 268435456
 	CFeatureUSES_FRAME_FLAGS     CFeature = 2147483648
 )
 
@@ -349,7 +354,8 @@ type CRule struct {
 	OtherWords     uint32
 	SlotBuckets    uint8
 	KeyWords       uint8
-	Padding        uint16
+	Steps          uint8
+	StepMillis     uint8
 	FirstWord      CKeyWord
 	Window         uint64
 	WindowFraction uint64
@@ -357,10 +363,13 @@ type CRule struct {
 	Before         [3]CLimit
 	LongestRefill  uint64
 	MoreCounters   uint32
-	Annex          uint32
+	Cells          uint32
 	Ban            uint64
 	Fair           CFairness
-	Spare          [2]uint64
+	LongestWait    uint64
+	Account        uint32
+	ShareWeight    uint16
+	Lightest       uint16
 }
 
 type CRuleFlag uint32
@@ -375,6 +384,7 @@ const (
 	CRuleFlagRULE_OVERFLOW_DROPS   CRuleFlag = 64
 	CRuleFlagRULE_FAIR_TO_SENDERS  CRuleFlag = 256
 	CRuleFlagRULE_FAIR_TO_CHILDREN CRuleFlag = 512
+	CRuleFlagRULE_DELAYS           CRuleFlag = 4096
 )
 
 type CSample struct {

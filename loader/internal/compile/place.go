@@ -23,6 +23,9 @@ var parts = [...]part{
 	{address: func(c *abi.CRule) *uint32 { return &c.Sets }, units: func(c *abi.CRule, _ uint32) uint32 { return c.BucketUnits() }, ofBuckets: true},
 	{address: func(c *abi.CRule) *uint32 { return &c.Fair.State }, units: fairUnits},
 	{address: func(c *abi.CRule) *uint32 { return &c.Fair.Due }, units: func(*abi.CRule, uint32) uint32 { return lineUnits }},
+	{address: func(c *abi.CRule) *uint32 { return &c.MoreCounters }, units: perCPU[abi.CCounters]},
+	{address: func(c *abi.CRule) *uint32 { return &c.Cells }, units: cellUnits, ofBuckets: true},
+	{address: func(c *abi.CRule) *uint32 { return &c.Account }, units: func(*abi.CRule, uint32) uint32 { return lineUnits }, ofBuckets: true},
 }
 
 // perCPU rounds up to pairs of cache lines, which a CPU fetches together.

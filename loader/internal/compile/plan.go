@@ -89,7 +89,7 @@ func New(r *record.Record, host Host, old *Previous) (*Plan, error) {
 			p.Usage.RuleRoutes |= 1 << c.Route
 		}
 	}
-	p.Usage.Features = uint32(used | p.compileFairness())
+	p.Usage.Features = uint32(used | p.compileFairness() | p.linkShapers())
 	return p, p.Need(p.heapFootprint() + heap.Footprint(uint64(len(all)*abi.SizeOf[abi.CRule]())))
 }
 

@@ -39,6 +39,7 @@ func compileRule(r *policy.Rule, key *KeyLayout, maxFlows uint32, mayLease bool)
 	c.Leases = when(abi.CRoute(c.Route) == abi.CRouteROUTE_LEASED, unplaced)
 	setLimits(&c, r)
 	c.LongestRefill = max(c.LongestRefill, c.Ban)
+	compileShaper(&c, r)
 	if !r.Observe {
 		for i := range c.Action {
 			c.Action[i] = compileAction(r.Action(policy.Conform + policy.Outcome(i)))

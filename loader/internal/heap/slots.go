@@ -107,7 +107,7 @@ func (s *Slot) isLive() bool {
 		return slices.ContainsFunc(s.buckets, func(b abi.CBucket) bool { return b.FullAt > s.now })
 	}
 	for i := range s.buckets {
-		if c.Limit[i].Den != 0 && s.held(i) < int64(c.Limit[i].Burst) {
+		if c.Limit[i].Num != 0 && s.held(i) < int64(c.Limit[i].Burst) {
 			return true
 		}
 	}

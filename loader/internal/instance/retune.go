@@ -50,6 +50,9 @@ func (in *Instance) Retune(name string, edit func(*policy.Rule) error, linkSpeed
 		return nil, nil, err
 	}
 
+	if abi.CFeature(in.Stamp.Usage.Features)&abi.CFeatureUSES_DELAYS != 0 && e.bearsOnOtherShapers(before, after) {
+		return nil, nil, ErrNeedsUpdate
+	}
 	compiled, fits := e.recompile(before, after, s.Host)
 	edited := slices.Concat(text[:e.start], lineOf(name, after.AppendText(nil)), text[e.end:])
 	if !fits || !in.hasRoom(edited) {
@@ -116,6 +119,16 @@ func (e *excerpt) recompile(before, after *record.Record, host compile.Host) (ab
 	// The plan has numbered the groups as they stand in the excerpt.
 	compiled.Parent = e.rules[e.inExcerpt].Parent
 	return compiled, true
+}
+
+// bearsOnOtherShapers tells whether the edit can change what a group and the rules that
+// delay under it know of each other, which an excerpt has too little to work out.
+func (e *excerpt) bearsOnOtherShapers(before, after *record.Record) bool {
+	was, is := record.Entries(before.Policy)[e.inExcerpt], record.Entries(after.Policy)[e.inExcerpt]
+	const largestHarmlessNum = 1 << 28
+	return e.inExcerpt >= len(before.Policy.Rules) || is.Parent != "" &&
+		(was.Exceed != is.Exceed || was.MaxDelay != is.MaxDelay || was.Weight != is.Weight ||
+			max(was.Rate.Num, is.Rate.Num, was.Guarantee.Num, is.Guarantee.Num) > largestHarmlessNum)
 }
 
 // headOf returns the first two words of a record's line.

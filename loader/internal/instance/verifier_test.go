@@ -89,7 +89,12 @@ func TestEveryFeatureLeavesRoom(t *testing.T) {
 		name    string
 		object  *abi.Object
 		without abi.CFeature
-	}{{"XDP", abi.XDP, 0}, {"tc", abi.TC, abi.CFeatureUSES_BARE_IP}, {"tc without Ethernet", abi.TC, 0}} {
+	}{
+		// Lists and bare frames take the place of other code, so it takes two loads to have all of it.
+		{"XDP", abi.XDP, abi.CFeatureUSES_LISTS},
+		{"tc", abi.TC, abi.CFeatureUSES_LISTS | abi.CFeatureUSES_BARE_IP},
+		{"tc with lists and without Ethernet", abi.TC, 0},
+	} {
 		in, err := loadEverything(t, c.object, c.without)
 		if err != nil {
 			t.Fatalf("%s: %v", c.name, err)
