@@ -55,6 +55,18 @@ func (d *duel) edit(reshape bool) {
 	must(d.t, d.model.Apply(d.now, next))
 }
 
+// narrowAndWiden has every rule match only IPv4, and then what it did before.
+func (d *duel) narrowAndWiden() {
+	narrow := d.policy.Clone()
+	for i := range narrow.Rules {
+		narrow.Rules[i].Match.Family = policy.IPv4
+	}
+	for _, p := range []*policy.Policy{narrow, d.policy} {
+		must(d.t, d.kernel.Apply(d.now, p))
+		must(d.t, d.model.Apply(d.now, p))
+	}
+}
+
 //kernels:chosen
 func TestAgreeAcrossEdits(t *testing.T) {
 	const rules = 6
@@ -88,6 +100,9 @@ func TestAgreeAcrossEdits(t *testing.T) {
 				d.now += recovery
 			}
 			round()
+			if edit%8 == 1 {
+				d.narrowAndWiden()
+			}
 			d.edit(edit == 8)
 			round()
 			round()
@@ -105,6 +120,21 @@ func TestBothEnginesApplyEditsToLiveFlows(t *testing.T) {
 		must(t, e.apply(uint64(time.Second+3*milli), rule("rate: 1/hour, burst: 100")))
 		expectEqual(t, "after it is lowered", e.colors(time.Minute, wire{}, 2), "GY")
 	})
+}
+
+func TestBothEnginesMintNothingWhenAMatchGainsIPv6(t *testing.T) {
+	for _, per := range []string{"dst", "flow", "[src, dst]", "src/32/128"} {
+		rule := func(more string) string {
+			return oneRule("match: {src: [0.0.0.0/0" + more + "]}, rate: 1/day, burst: 3, per: " + per)
+		}
+		onBothEngines(t, rule(""), func(t *testing.T, e engine) {
+			expectEqual(t, "passed at first", e.passes(0, wire{}.bytes(), 5), 3)
+			for _, more := range []string{`, "2001:db8::/32"`, ""} {
+				must(t, e.apply(0, policyOf(t, rule(more))))
+				expectEqual(t, "passed after the edit, per "+per, e.passes(0, wire{}.bytes(), 5), 0)
+			}
+		})
+	}
 }
 
 func TestBothEnginesMintNothingInEdits(t *testing.T) {
