@@ -117,8 +117,7 @@ __s32 clock_and_drop(void)
 }
 
 /* The same harness at tc, for IPv4. It returns 0, as XDP's does, only if it fails. */
-SEC("tc")
-__s32 tc_harness(struct __sk_buff *frame)
+static __always_inline __s32 run_at_tc(struct __sk_buff *frame)
 {
 	__u32 number = (__u64)bpf_get_prandom_u32() * sources >> 32;
 	struct iphdr *ip = (struct iphdr *)((__u64)frame->data + ETH_HLEN);
@@ -128,6 +127,25 @@ __s32 tc_harness(struct __sk_buff *frame)
 	ip->saddr = bpf_htonl(scatter(number));
 	bpf_tail_call_static(frame, &tc_under_test, 0);
 	return 0;
+}
+
+SEC("tc")
+__s32 tc_harness(struct __sk_buff *frame)
+{
+	return run_at_tc(frame);
+}
+
+/* For a program on a supplied clock, which takes the time and the length from here. */
+SEC("tc")
+__s32 tc_clock_harness(struct __sk_buff *frame)
+{
+	volatile __u32 *probe = frame->cb;
+	__u64 now = bpf_ktime_get_ns();
+
+	probe[0] = now;
+	probe[1] = now >> 32;
+	probe[2] = frame->len;
+	return run_at_tc(frame);
 }
 
 SEC("tc")

@@ -2,6 +2,7 @@ package loader_test
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -90,6 +91,42 @@ func TestANewConnectionForEachPacketGainsNothing(t *testing.T) {
 			if got := excess(2, s.departures); got > (12+13+7+6)*time.Millisecond {
 				t.Errorf("departures ran %v ahead of the rate", got)
 			}
+		})
+	}
+}
+
+func TestFairChildrenShareDelayedPackets(t *testing.T) {
+	t.Parallel()
+	const top = "groups:\n- {name: top, rate: 24mbit, fair: children}\n"
+	const two = top + "- {name: a, parent: top, rate: 24mbit, fair: children}\n- {name: b, parent: top, rate: 100mbit, fair: children"
+	for name, c := range map[string]struct {
+		groups string
+		keys   [3]string
+		shares [3]float64
+	}{
+		"equal":            {top, [3]string{"top", "top", "top"}, [3]float64{8, 8, 8}},
+		"weights":          {top, [3]string{"top, weight: 60", "top, weight: 40", "top, weight: 20"}, [3]float64{12, 8, 4}},
+		"guarantee":        {top, [3]string{"top, guarantee: 6mbit", "top", "top"}, [3]float64{12, 6, 6}},
+		"nested":           {two + "}\n", [3]string{"b", "a", "b"}, [3]float64{6, 12, 6}},
+		"nested guarantee": {two + ", guarantee: 16mbit}\n", [3]string{"b", "a", "b"}, [3]float64{10, 4, 10}},
+	} {
+		text := c.groups + "rules:\n"
+		for i, keys := range append(c.keys[:], "top") {
+			text += fmt.Sprintf("- {name: s%d, match: {dst: %s}, rate: 20mbit, exceed: delay, parent: %s}\n", i, newSubscriber(i).address, keys)
+		}
+		t.Run(name, func(t *testing.T) {
+			onBothNetworks(t, text, func(t *testing.T, n *network) {
+				all := []*subscriber{newSubscriber(0), newSubscriber(1), newSubscriber(2)}
+				n.tcp(all[0], 1, 0)
+				n.tcp(all[1], 8, 0)
+				n.udp(all[2], 25)
+				quiet := n.ping(newSubscriber(3))
+				n.runFor(simulated)
+				for i, s := range all {
+					s.wantRate(t, c.shares[i], 5)
+				}
+				quiet.wantNoWait(t)
+			})
 		})
 	}
 }

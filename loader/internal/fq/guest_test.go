@@ -32,13 +32,12 @@ func newDevice(t *testing.T, queues int) Device {
 	return Device{"b0", link.Index}
 }
 
-func tc(t *testing.T, args string) string {
+func tc(t *testing.T, args string) {
 	t.Helper()
 	out, err := exec.Command("tc", strings.Fields(args)...).CombinedOutput()
 	if err != nil {
 		t.Fatalf("tc %s: %v\n%s", args, err, out)
 	}
-	return string(out)
 }
 
 func (d Device) wantQueues(t *testing.T, want string) {

@@ -23,25 +23,26 @@ type bpfPrefix struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	bpfMapLpmPrefixes   = "lpm_prefixes"
-	bpfMapLruBuckets    = "lru_buckets"
-	bpfMapTcUnderTest   = "tc_under_test"
-	bpfMapUnderTest     = "under_test"
-	bpfProgClockAndDrop = "clock_and_drop"
-	bpfProgClockOnly    = "clock_only"
-	bpfProgDropAll      = "drop_all"
-	bpfProgHarness      = "harness"
-	bpfProgLpm          = "lpm"
-	bpfProgLru          = "lru"
-	bpfProgNothing      = "nothing"
-	bpfProgSweep        = "sweep"
-	bpfProgTcClockOnly  = "tc_clock_only"
-	bpfProgTcDropAll    = "tc_drop_all"
-	bpfProgTcHarness    = "tc_harness"
-	bpfVarBurstTime     = "burst_time"
-	bpfVarOctaves       = "octaves"
-	bpfVarPacketTime    = "packet_time"
-	bpfVarSources       = "sources"
+	bpfMapLpmPrefixes     = "lpm_prefixes"
+	bpfMapLruBuckets      = "lru_buckets"
+	bpfMapTcUnderTest     = "tc_under_test"
+	bpfMapUnderTest       = "under_test"
+	bpfProgClockAndDrop   = "clock_and_drop"
+	bpfProgClockOnly      = "clock_only"
+	bpfProgDropAll        = "drop_all"
+	bpfProgHarness        = "harness"
+	bpfProgLpm            = "lpm"
+	bpfProgLru            = "lru"
+	bpfProgNothing        = "nothing"
+	bpfProgSweep          = "sweep"
+	bpfProgTcClockHarness = "tc_clock_harness"
+	bpfProgTcClockOnly    = "tc_clock_only"
+	bpfProgTcDropAll      = "tc_drop_all"
+	bpfProgTcHarness      = "tc_harness"
+	bpfVarBurstTime       = "burst_time"
+	bpfVarOctaves         = "octaves"
+	bpfVarPacketTime      = "packet_time"
+	bpfVarSources         = "sources"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -86,17 +87,18 @@ type bpfSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfProgramSpecs struct {
-	ClockAndDrop *ebpf.ProgramSpec `ebpf:"clock_and_drop"`
-	ClockOnly    *ebpf.ProgramSpec `ebpf:"clock_only"`
-	DropAll      *ebpf.ProgramSpec `ebpf:"drop_all"`
-	Harness      *ebpf.ProgramSpec `ebpf:"harness"`
-	Lpm          *ebpf.ProgramSpec `ebpf:"lpm"`
-	Lru          *ebpf.ProgramSpec `ebpf:"lru"`
-	Nothing      *ebpf.ProgramSpec `ebpf:"nothing"`
-	Sweep        *ebpf.ProgramSpec `ebpf:"sweep"`
-	TcClockOnly  *ebpf.ProgramSpec `ebpf:"tc_clock_only"`
-	TcDropAll    *ebpf.ProgramSpec `ebpf:"tc_drop_all"`
-	TcHarness    *ebpf.ProgramSpec `ebpf:"tc_harness"`
+	ClockAndDrop   *ebpf.ProgramSpec `ebpf:"clock_and_drop"`
+	ClockOnly      *ebpf.ProgramSpec `ebpf:"clock_only"`
+	DropAll        *ebpf.ProgramSpec `ebpf:"drop_all"`
+	Harness        *ebpf.ProgramSpec `ebpf:"harness"`
+	Lpm            *ebpf.ProgramSpec `ebpf:"lpm"`
+	Lru            *ebpf.ProgramSpec `ebpf:"lru"`
+	Nothing        *ebpf.ProgramSpec `ebpf:"nothing"`
+	Sweep          *ebpf.ProgramSpec `ebpf:"sweep"`
+	TcClockHarness *ebpf.ProgramSpec `ebpf:"tc_clock_harness"`
+	TcClockOnly    *ebpf.ProgramSpec `ebpf:"tc_clock_only"`
+	TcDropAll      *ebpf.ProgramSpec `ebpf:"tc_drop_all"`
+	TcHarness      *ebpf.ProgramSpec `ebpf:"tc_harness"`
 }
 
 // bpfMapSpecs contains maps before they are loaded into the kernel.
@@ -168,17 +170,18 @@ type bpfVariables struct {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfPrograms struct {
-	ClockAndDrop *ebpf.Program `ebpf:"clock_and_drop"`
-	ClockOnly    *ebpf.Program `ebpf:"clock_only"`
-	DropAll      *ebpf.Program `ebpf:"drop_all"`
-	Harness      *ebpf.Program `ebpf:"harness"`
-	Lpm          *ebpf.Program `ebpf:"lpm"`
-	Lru          *ebpf.Program `ebpf:"lru"`
-	Nothing      *ebpf.Program `ebpf:"nothing"`
-	Sweep        *ebpf.Program `ebpf:"sweep"`
-	TcClockOnly  *ebpf.Program `ebpf:"tc_clock_only"`
-	TcDropAll    *ebpf.Program `ebpf:"tc_drop_all"`
-	TcHarness    *ebpf.Program `ebpf:"tc_harness"`
+	ClockAndDrop   *ebpf.Program `ebpf:"clock_and_drop"`
+	ClockOnly      *ebpf.Program `ebpf:"clock_only"`
+	DropAll        *ebpf.Program `ebpf:"drop_all"`
+	Harness        *ebpf.Program `ebpf:"harness"`
+	Lpm            *ebpf.Program `ebpf:"lpm"`
+	Lru            *ebpf.Program `ebpf:"lru"`
+	Nothing        *ebpf.Program `ebpf:"nothing"`
+	Sweep          *ebpf.Program `ebpf:"sweep"`
+	TcClockHarness *ebpf.Program `ebpf:"tc_clock_harness"`
+	TcClockOnly    *ebpf.Program `ebpf:"tc_clock_only"`
+	TcDropAll      *ebpf.Program `ebpf:"tc_drop_all"`
+	TcHarness      *ebpf.Program `ebpf:"tc_harness"`
 }
 
 func (p *bpfPrograms) Close() error {
@@ -191,6 +194,7 @@ func (p *bpfPrograms) Close() error {
 		p.Lru,
 		p.Nothing,
 		p.Sweep,
+		p.TcClockHarness,
 		p.TcClockOnly,
 		p.TcDropAll,
 		p.TcHarness,

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-const warmUp, measured = 3 * time.Second, 10 * time.Second
+const warmUp, measured = 2 * time.Second, 6 * time.Second
 
 // outcome is what a shaper made of some load.
 type outcome struct {
