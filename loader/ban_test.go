@@ -90,6 +90,10 @@ func TestBansKeepTheirPlaceInAFullTable(t *testing.T) {
 		}
 		s := newSimulator(t, rule("1pps, ban: 1h"), room)
 		e := engine{t, s.Run, s.Counters, s.Apply}
+		// These soon leave their home sets free, with banned flows still spilled from them.
+		for n := range room / 2 {
+			e.passes(0, nthSource(8*room+n).bytes(), 1)
+		}
 		for n := range 4 * room {
 			e.passes(0, nthSource(n).bytes(), 3)
 		}
