@@ -118,7 +118,7 @@ func (s suite) boot(ctx context.Context, arch, vmlinuz, initrd string) error {
 		"-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,mac=02:00:00:00:00:0a,romfile=",
 		"-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,mac=02:00:00:00:00:0b,romfile=",
 		"-kernel", vmlinuz, "-initrd", initrd,
-		"-append", "console="+machine.console+" quiet mitigations=off panic=-1 oops=panic")
+		"-append", "console="+machine.console+" quiet no_timer_check mitigations=off panic=-1 oops=panic")
 	if s.ownClock {
 		cmd.Args = append(cmd.Args, "-accel", "tcg", "-icount", "shift=0,sleep=off")
 	} else {
