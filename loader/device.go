@@ -60,7 +60,7 @@ type Device struct {
 	Preceded bool
 	// SkipsStackedTags tells that pcp leaves a frame with two VLAN tags unmarked.
 	SkipsStackedTags bool
-	Shaping  Shaping
+	Shaping          Shaping
 }
 
 // Hook is the name that this package's functions take: "eth0", or "eth0:egress".
