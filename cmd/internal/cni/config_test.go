@@ -83,6 +83,30 @@ rules:
 	}
 }
 
+func TestDownloadsAreShapedWhereEveryRuleCan(t *testing.T) {
+	const rate = `"ingressRate": 100000000`
+	rules := func(keys string) string {
+		return rate + `, "policy": {"ingress": {"rules": [{"name": "own", "rate": "1kpps"` + keys + `}]}}`
+	}
+	for keys, want := range map[string]string{
+		rate:                              "rules: [{name: bandwidth, rate: 100mbit, exceed: delay}]",
+		rate + `, "ingressBurst": 800000`: "rules: [{name: bandwidth, rate: 100mbit, burst: 100000, exceed: delay}]",
+		rules(""): `
+groups: [{name: bandwidth, rate: 100mbit, burst: 25000}]
+rules: [{name: own, rate: 1kpps, parent: bandwidth, exceed: delay}, {name: "bandwidth:rest", parent: bandwidth, exceed: delay}]`,
+		rules(`, "exceed": "drop"`):     "",
+		rules(`, "peak-rate": "2kpps"`): "",
+		`"egressRate": 100000000`:       "",
+	} {
+		switch policies := limitsOf(t, keys)[0].policies; {
+		case len(policies) != 1+min(len(want), 1):
+			t.Errorf("%s: got %d policies to try", keys, len(policies))
+		case want != "":
+			wantPolicy(t, policies[0], want)
+		}
+	}
+}
+
 func TestNoKindOfFrameEscapesAnUploadLimit(t *testing.T) {
 	const length, ethertype, nextHeader, hopLimit, icmpType = 1000, 12, 20, 21, 54
 	ip := testbed.UDP{Src: netip.MustParseAddr("2001:db8::1"), Length: length}.Frame()

@@ -122,8 +122,9 @@ func (l *limit) meter(shape bool) (policy.Rule, error) {
 		withDefault.Exceed.Do = policy.Delay
 	}
 	least := withDefault.CommittedBurst().At(rate)
-	if bytes := max(l.burst/8, least); bytes != r.CommittedBurst().At(rate) {
-		r.Burst.Tokens = bytes
+	// A group has no action, and so would not get a shaper's default.
+	if l.burst/8 > least || shape && len(l.own.Rules) > 0 {
+		r.Burst.Tokens = max(l.burst/8, least)
 	}
 	return r, nil
 }

@@ -97,7 +97,13 @@ func TestPodsGetTheirRates(t *testing.T) {
 	}
 	var runs []run
 	for _, first := range unlessShort([]string{"bridge", "ptp"}, []string{"bridge"}) {
-		runs = append(runs, run{first, newNode(t, first, pods.Chained("policer-cni")).addPod(pods.Annotated(download, upload))})
+		n := newNode(t, first, pods.Chained("policer-cni"))
+		pod := n.addPod(pods.Annotated(download, upload))
+		runs = append(runs, run{first, pod})
+		hasFQ := n.run(command(t, "tc qdisc add dev lo root fq")).ProcessState.Success()
+		if shown := n.ok("show " + pod.Veth + ":egress").output(); strings.Contains(shown, "exceed: delay") != hasFQ {
+			t.Errorf("with fq %t, downloads have:\n%s", hasFQ, shown)
+		}
 	}
 	const yardstick = "the bandwidth plugin"
 	runs = append(runs, run{yardstick, newNode(t, "bridge", pods.Chained("bandwidth")).addPod(pods.Queued(download, upload))})
