@@ -207,9 +207,9 @@ func TestANewRateStartsBehindThePacketsThatWait(t *testing.T) {
 
 func TestAFrameBeyondTheBurstLeavesFromAFullBucket(t *testing.T) {
 	onBothShapers(t, "rules: [{name: a, rate: 8mbit, burst: 2000, exceed: delay, queue: fifo}]", func(t *testing.T, s shaper) {
-		for _, want := range []time.Duration{0, 9, 18} {
-			if v := s.run(uint64(time.Hour), model.Frame{Data: wire{length: 9000}.bytes()[:100], Length: 9000}); v.Dropped || v.Delay != want*time.Millisecond {
-				t.Errorf("got %+v, want a wait of %d ms", v, want)
+		for _, want := range []time.Duration{0, 9 * time.Millisecond, 18 * time.Millisecond} {
+			if v := s.run(uint64(time.Hour), model.Frame{Data: wire{length: 9000}.bytes()[:100], Length: 9000}); v.Dropped || v.Delay != want {
+				t.Errorf("got %+v, want a wait of %v", v, want)
 			}
 		}
 	})

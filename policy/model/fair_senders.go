@@ -104,7 +104,7 @@ func networksOf(a policy.AddressKey) []policy.AddressKey {
 // fall is the halvings that a share has lost. It starts gently, so that one packet
 // more in the bucket's drain does not outweigh an address's leeway. The steep end
 // serves shares of less than a packet, where a halving adds only a half-life of waiting.
-func fall(along float64) float64 { return 2*along + (deepest-2)*math.Pow(along, 3) }
+func fall(along float64) float64 { return 2*along + (deepest-2)*along*along*along }
 
 func (s *senders) share(drain float64) float64 { return s.whole - fall(along(drain, calm, s.edge())) }
 
