@@ -109,7 +109,7 @@ func TestKillWhileInstallingFQ(t *testing.T) {
 	const shape = "set b0:egress plan --rate 1mbit --exceed delay"
 	killAt := func(queuesDone int) {
 		r.intercept(shape, func(p *os.Process, _ call) unix.Errno {
-			if got := r.qdiscs(); strings.Count(got, " fq") == queuesDone && strings.HasPrefix(got, "mq") {
+			if got := r.qdiscs(); strings.Count(strings.ReplaceAll(got, "fq_codel", "default"), "fq") == queuesDone && strings.HasPrefix(got, "mq") {
 				_ = p.Kill()
 				return unix.EINTR
 			}
