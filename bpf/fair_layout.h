@@ -18,6 +18,9 @@ enum fair_constant {
 	/* A regular's time of last packet is up to this much too early. */
 	REFRESH_TICKS = 4,
 
+	/* A level's words are those of the source, by which regulars are known, and then its keys'.
+	 */
+	SOURCE_WORDS = 2,
 	MAX_SENDER_WORDS = 24,
 	ROW_CELLS = 64,
 	SKETCH_BLOCKS = 1024,
@@ -26,6 +29,7 @@ enum fair_constant {
 	 */
 	SKETCH_UNITS = SKETCH_BLOCKS * 16,
 	FIRST_REGULAR_SET = SKETCH_UNITS + 2,
+	SET_PAIR_UNITS = 6,
 
 	/* A tag is a hash of the source with these in its lowest bits, or 0. */
 	TAG_REGULAR = 1 << 0,
@@ -87,10 +91,13 @@ struct regulars_head {
 };
 _Static_assert(sizeof(struct regulars_head) == 8, "regulars_head");
 
+/* Two sets are interleaved, one unit apart, so that their tags fill a cache line. */
 struct regular_set {
 	__u32 tag[REGULAR_WAYS];
+	__u32 neighbours_tag[REGULAR_WAYS];
 	/* In ticks: a regular's last packet, or a visitor's first. */
 	__u32 seen[REGULAR_WAYS];
+	__u32 neighbours_seen[REGULAR_WAYS];
 	__u32 usage[REGULAR_WAYS];
 };
-_Static_assert(sizeof(struct regular_set) == 96, "regular_set");
+_Static_assert(sizeof(struct regular_set) == 160, "regular_set");

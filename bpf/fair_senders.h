@@ -32,7 +32,7 @@ static __always_inline const struct sender_word *word_at(const struct sender_wor
 {
 	/* Else the compiler starts a loop one word before the table. */
 	barrier_var(i);
-	return &words[i];
+	return &words[SOURCE_WORDS + i];
 }
 
 /* Adds a word to the hash of a key, which starts at 0. */
@@ -47,7 +47,6 @@ static __always_inline __u64 hash_word(const struct packet *p, const struct send
 		   how->salt[family]);
 }
 
-/* The source is the first key. */
 static __always_inline __u32 name_of(const struct sender_word *words, const struct packet *p)
 {
 	__u64 hash = hash_word(p, &words[0], 0);

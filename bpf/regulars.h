@@ -40,8 +40,7 @@ static __always_inline struct regular_set *set_of(const struct rule *r, __u32 na
 {
 	__u64 set = (__u64)(is_second ? name * SECOND_CHOICE : name) * r->fair.regular_sets >> 32;
 
-	return heap_at(r->fair.state + FIRST_REGULAR_SET +
-		       set * (sizeof(struct regular_set) / UNIT_BYTES));
+	return heap_at(r->fair.state + FIRST_REGULAR_SET + set / 2 * SET_PAIR_UNITS + set % 2);
 }
 
 struct seat {

@@ -75,9 +75,6 @@ rules:
 }
 
 func TestWriteToRepeatsACanonicalFile(t *testing.T) {
-	refused := unenforced
-	unenforced = nil
-	defer func() { unenforced = refused }()
 	sharing, err := os.ReadFile("testdata/sharing.yaml")
 	if err != nil {
 		t.Fatal(err)

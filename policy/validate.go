@@ -64,7 +64,7 @@ func (p *Policy) validate() *Error {
 			return err.in(r)
 		}
 	}
-	return cmp.Or(p.checkGroups(), p.checkEnforced())
+	return p.checkGroups()
 }
 
 func checkCount(what string, n int) *Error {

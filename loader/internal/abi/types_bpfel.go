@@ -133,12 +133,14 @@ const (
 	CFairConstantCREDIT_SHIFT      CFairConstant = 10
 	CFairConstantTICK_SHIFT        CFairConstant = 26
 	CFairConstantREFRESH_TICKS     CFairConstant = 4
+	CFairConstantSOURCE_WORDS      CFairConstant = 2
 	CFairConstantMAX_SENDER_WORDS  CFairConstant = 24
 	CFairConstantROW_CELLS         CFairConstant = 64
 	CFairConstantSKETCH_BLOCKS     CFairConstant = 1024
 	CFairConstantREGULAR_WAYS      CFairConstant = 8
 	CFairConstantSKETCH_UNITS      CFairConstant = 16384
 	CFairConstantFIRST_REGULAR_SET CFairConstant = 16386
+	CFairConstantSET_PAIR_UNITS    CFairConstant = 6
 	CFairConstantTAG_REGULAR       CFairConstant = 1
 	CFairConstantTAG_TAKEN         CFairConstant = 2
 	CFairConstantSECOND_CHOICE     CFairConstant = 739982445
@@ -312,10 +314,12 @@ type CProbe struct {
 }
 
 type CRegularSet struct {
-	_     structs.HostLayout
-	Tag   [8]uint32
-	Seen  [8]uint32
-	Usage [8]uint32
+	_              structs.HostLayout
+	Tag            [8]uint32
+	NeighboursTag  [8]uint32
+	Seen           [8]uint32
+	NeighboursSeen [8]uint32
+	Usage          [8]uint32
 }
 
 type CRoute uint32

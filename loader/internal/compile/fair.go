@@ -76,7 +76,7 @@ func compileSenders(c *abi.CRule, r *policy.Rule, maxFlows uint32) {
 }
 
 func fairUnits(c *abi.CRule, _ uint32) uint32 {
-	units := uint32(abi.CFairConstantFIRST_REGULAR_SET) + c.Fair.RegularSets*abi.UnitsOf[abi.CRegularSet]()
+	units := uint32(abi.CFairConstantFIRST_REGULAR_SET) + (c.Fair.RegularSets+1)/2*uint32(abi.CFairConstantSET_PAIR_UNITS)
 	return (units + lineUnits - 1) / lineUnits * lineUnits
 }
 

@@ -28,8 +28,8 @@ func (p *Plan) appendSenderWords(table []byte) []byte {
 // senderKey is the words that tell one kind of sender from another.
 type senderKey []abi.CSenderWord
 
-// senderWords starts with the source, by which regulars are known. The keys that
-// are no address come next, as one of them alone is often enough to refuse a packet.
+// senderWords has the keys that are no address first. They have few values, so their
+// cells are in cache, and one of them alone is often enough to refuse a packet.
 func senderWords(f policy.Fairness) (words []abi.CSenderWord) {
 	sport, dport, proto := lowBits(abi.CFieldFIELD_SPORT, 16), lowBits(abi.CFieldFIELD_DPORT, 16), lowBits(abi.CFieldFIELD_KIND, 8)
 	keys := slices.Concat(addressKeys(abi.CFieldFIELD_SRC_HIGH, f.Fields.Src), addressKeys(abi.CFieldFIELD_DST_HIGH, f.Fields.Dst))
@@ -38,21 +38,35 @@ func senderWords(f policy.Fairness) (words []abi.CSenderWord) {
 		flow := slices.Concat(addressKey(abi.CFieldFIELD_SRC_HIGH, whole), addressKey(abi.CFieldFIELD_DST_HIGH, whole), sport, dport, proto)
 		keys = append(keys, flow.within(0))
 	}
+	const macBits = 48
+	if f.Fields.SrcMAC {
+		keys = append(keys, lowBits(abi.CFieldFIELD_SRC_MAC, macBits).within(0))
+	}
+	if f.Fields.DstMAC {
+		keys = append(keys, lowBits(abi.CFieldFIELD_DST_MAC, macBits).within(0))
+	}
 	addresses := uint8(len(keys))
 	for i, used := range []bool{f.Fields.SrcPort, f.Fields.DstPort, f.Fields.Proto, f.Fields.VLAN} {
 		if used {
-			keys = slices.Insert(keys, min(len(keys), 1), []senderKey{sport, dport, proto, lowBits(abi.CFieldFIELD_VLAN, 12)}[i])
+			keys = slices.Insert(keys, 0, []senderKey{sport, dport, proto, lowBits(abi.CFieldFIELD_VLAN, 12)}[i])
 		}
 	}
+	words = make([]abi.CSenderWord, abi.CFairConstantSOURCE_WORDS)
+	copy(words, addressKey(abi.CFieldFIELD_SRC_HIGH, f.Fields.Src).joined())
 	for _, key := range keys {
-		for i, word := range key {
-			word.Flags = uint8(when(i < len(key)-1, abi.CFairConstantWORD_GOES_ON))
-			words = append(words, word)
-		}
+		words = append(words, key.joined()...)
 	}
 	words[0].Addresses = addresses
 	words[len(words)-1].Flags |= uint8(abi.CFairConstantWORD_IS_LAST)
 	return words
+}
+
+func (k senderKey) joined() senderKey {
+	k = slices.Clone(k)
+	for i := range k[1:] {
+		k[i].Flags = uint8(abi.CFairConstantWORD_GOES_ON)
+	}
+	return k
 }
 
 // within marks a key as an address, which lies in so many networks that are keys too.

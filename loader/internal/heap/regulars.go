@@ -7,7 +7,7 @@ import (
 )
 
 func (h *Heap) regularSet(f *abi.CFairness, number uint32) (*abi.CRegularSet, error) {
-	memory, err := h.At(f.State + uint32(abi.CFairConstantFIRST_REGULAR_SET) + number*abi.UnitsOf[abi.CRegularSet]())
+	memory, err := h.At(f.State + uint32(abi.CFairConstantFIRST_REGULAR_SET) + number/2*uint32(abi.CFairConstantSET_PAIR_UNITS) + number%2)
 	if err != nil {
 		return nil, err
 	}

@@ -73,6 +73,7 @@ type packet struct {
 	from     netip.AddrPort
 	dst      netip.Addr
 	port     uint16
+	mac      byte
 	length   int
 	streamID int
 }
@@ -88,6 +89,7 @@ func (p packet) passes(e engine) (bool, error) {
 		blank, at, size = blank6, ipv6Source, 16
 	}
 	frame := append(room[:0], blank...)
+	frame[11] = p.mac
 	copy(frame[at:], p.from.Addr().AsSlice())
 	copy(frame[at+size:], p.dst.AsSlice())
 	binary.BigEndian.PutUint16(frame[at+2*size:], p.from.Port())

@@ -90,6 +90,8 @@ func TestEachKeySinglesOutItsFlood(t *testing.T) {
 	to6 := func(dst string) packet {
 		return packet{dst: netip.MustParseAddr(dst), from: netip.MustParseAddrPort("[2001:db8::1]:4000")}
 	}
+	otherMAC := to("198.51.100.1", 53)
+	otherMAC.mac = 1
 	inBothEngines(t, func(t *testing.T, start starter) {
 		for _, c := range []struct {
 			fair        string
@@ -100,6 +102,8 @@ func TestEachKeySinglesOutItsFlood(t *testing.T) {
 			{"dst", to6("2001:db8:1::1"), to6("2001:db8:1::2"), true},
 			{"dst/24/64", to("198.51.100.1", 53), to("198.51.100.2", 53), false},
 			{"dst/24/64", to6("2001:db8:1::1"), to6("2001:db8:1::2"), false},
+			{"src-mac", to("198.51.100.1", 53), otherMAC, true},
+			{"dst-mac", to("198.51.100.1", 53), otherMAC, false},
 			{"dport", to("198.51.100.1", 53), to("198.51.100.1", 54), true},
 			{"flow", to("198.51.100.1", 53), to("198.51.100.1", 54), true},
 			{"[src, dst]", to("198.51.100.1", 53), to("203.0.113.1", 53), true},

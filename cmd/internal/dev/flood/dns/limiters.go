@@ -19,8 +19,7 @@ type limiter struct {
 var limiters = []limiter{
 	{"nftables", installNftables},
 	{"policer", policerWith("")},
-	{"`fair`", policerWith(", fair: [src, sport]")},
-	{"and `remember`", policerWith(", fair: [src, sport], remember: 1h")},
+	{"with `fair` and `remember`", policerWith(", fair: [src, sport], remember: 1h")},
 }
 
 func policerWith(keys string) func(context.Context, *testbed.Bed) error {

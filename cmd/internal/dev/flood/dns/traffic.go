@@ -7,8 +7,10 @@ import (
 	"net/netip"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gopacket/gopacket"
@@ -68,21 +70,27 @@ func (s *site) ask(ctx context.Context, from []netip.Addr, perSecond, seconds in
 	return total, err
 }
 
-// endure lets the regulars call for a while, and then returns the percentage of
-// answers that they and the newcomers get, from the flood's first moment.
-func (s *site) endure(ctx context.Context, frames [][]byte, span time.Duration, cpu int) (regular, newcomer float64, err error) {
+// outcome is the percentage of answers that clients got, and the rate that the flood reached.
+type outcome struct{ regulars, newcomers, floodRate float64 }
+
+// endure lets the regulars call for a while, and then counts from the flood's first moment.
+func (s *site) endure(ctx context.Context, frames [][]byte, span time.Duration, cpu int) (o outcome, err error) {
 	if _, err := s.ask(ctx, s.crowd.Regulars, regularRate, 2); err != nil {
-		return 0, 0, err
+		return o, err
 	}
 	floodCtx, stopFlood := context.WithCancel(ctx)
 	defer stopFlood()
 	var attack, clients errgroup.Group
 	if frames != nil {
 		attack.Go(func() error {
-			sent, err := s.bed.Stream(floodCtx, testbed.Stream{Frames: frames, For: span + time.Minute, PerSecond: floodRate, CPU: cpu})
-			if reached := float64(sent.Packets) / sent.End.Sub(sent.Start).Seconds(); err == nil && reached < 0.95*floodRate {
-				return fmt.Errorf("the flood reached only %.0f of %d packets a second: the machine is too busy", reached, floodRate)
+			// A flood that waits for its CPU leaves gaps, in which any limiter serves the
+			// clients. The thread ends with this goroutine.
+			runtime.LockOSThread()
+			if err := syscall.Setpriority(syscall.PRIO_PROCESS, syscall.Gettid(), -20); err != nil {
+				return err
 			}
+			sent, err := s.bed.Stream(floodCtx, testbed.Stream{Frames: frames, For: span + time.Minute, PerSecond: floodRate, CPU: cpu})
+			o.floodRate = float64(sent.Packets) / sent.End.Sub(sent.Start).Seconds()
 			return err
 		})
 	}
@@ -93,9 +101,10 @@ func (s *site) endure(ctx context.Context, frames [][]byte, span time.Duration, 
 			return err
 		})
 	}
-	measure(s.crowd.Regulars, regularRate, &regular)
-	measure(s.crowd.Newcomers, newcomerRate, &newcomer)
+	measure(s.crowd.Regulars, regularRate, &o.regulars)
+	measure(s.crowd.Newcomers, newcomerRate, &o.newcomers)
 	err = clients.Wait()
 	stopFlood()
-	return regular, newcomer, errors.Join(err, attack.Wait())
+	err = errors.Join(err, attack.Wait())
+	return o, err
 }
