@@ -38,7 +38,7 @@ func newReplayCommand() *cobra.Command {
 the capture's own clock. It shows what each rule would pass, mark, delay and drop, and which
 flows lose most. It touches no device. One of FILE and CAPTURE may be "-".
 
-The kernel engine is a private copy of the real XDP program, and needs root. The
+The kernel engine is a private copy of the real BPF program, and needs root. The
 model engine is plain Go, and gives the same verdicts while no flow table overflows.`,
 		Example: "  policer replay eth0.yaml yesterday.pcap.gz\n  policer replay eth0.yaml flood.pcap --trace --write passed.pcap",
 		Args:    operands("FILE", "CAPTURE"),

@@ -51,8 +51,9 @@ func senderWords(f policy.Fairness) (words []abi.CSenderWord) {
 			keys = slices.Insert(keys, 0, []senderKey{sport, dport, proto, lowBits(abi.CFieldFIELD_VLAN, 12)}[i])
 		}
 	}
-	words = make([]abi.CSenderWord, abi.CFairConstantSOURCE_WORDS)
-	copy(words, addressKey(abi.CFieldFIELD_SRC_HIGH, f.Fields.Src).joined())
+	var source [abi.CFairConstantSOURCE_WORDS]abi.CSenderWord
+	copy(source[:], addressKey(abi.CFieldFIELD_SRC_HIGH, f.Fields.Src).joined())
+	words = source[:]
 	for _, key := range keys {
 		words = append(words, key.joined()...)
 	}

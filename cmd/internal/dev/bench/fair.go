@@ -3,7 +3,9 @@ package main
 // fairExperiments flood a fair bucket. The harness sends from one port.
 func fairExperiments(rounds int) []experiment {
 	const mostMemory = 4 << 20
-	flooded := fate{"drop, in 4 MiB", func(r *reading, all uint64) bool { return r.last().Dropped.Packets >= all-all/10 && r.memory <= mostMemory }}
+	flooded := fate{"drop, in 4 MiB", func(r *reading, all uint64) bool {
+		return r.last().Dropped.Packets >= all-all/10 && r.memory <= mostMemory
+	}}
 	guarded := oneRule("rate: 10kpps, fair: [src, sport], remember: 1h")
 	children := "groups: [{name: link, rate: 10kpps, fair: children}]\n" + oneRule("parent: link")
 
