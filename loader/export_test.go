@@ -38,7 +38,7 @@ func (s *Simulator) Program() *ebpf.Program { return s.instance.Program }
 
 // EditUnderTraffic is Apply for a change of limits, without holding packets back meanwhile.
 func (s *Simulator) EditUnderTraffic(now func() uint64, p *policy.Policy) error {
-	setting := s.setting
+	setting := *s.setting
 	setting.Now = now
 	next, err := instance.Prepare(s.instance, &record.Record{Policy: p, MaxFlows: s.instance.Record.MaxFlows}, setting)
 	if err == nil && next != s.instance {

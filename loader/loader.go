@@ -67,10 +67,18 @@ type Change struct {
 	// Reloaded tells that the change needed a new program, not just a map update.
 	Reloaded bool
 	Device   Device
-	// Lists are those whose entries changed.
-	Lists []ListChange
 	// InstalledFQ and RemovedFQ tell that fq took the place of the default qdisc, or gave it back.
 	InstalledFQ, RemovedFQ bool
+	// A pointer keeps Change comparable.
+	lists *[]ListChange
+}
+
+// Lists are those whose entries changed.
+func (c *Change) Lists() []ListChange {
+	if c.lists == nil {
+		return nil
+	}
+	return *c.lists
 }
 
 // Attach gives a device a policer with an empty policy. A policer that is
@@ -143,10 +151,11 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 		return nil, err
 	}
 
-	change := &Change{Before: before.Policy, After: after.Policy, Attached: w.current == nil}
-	if change.Lists, err = w.planRefills(before.Policy, after.Policy); err != nil {
+	refills, err := w.planRefills(before.Policy, after.Policy)
+	if err != nil {
 		return nil, err
 	}
+	change := &Change{Before: before.Policy, After: after.Policy, Attached: w.current == nil, lists: &refills}
 	switch {
 	case o.DryRun:
 		_, err = Memory(after.Policy, after.MaxFlows)

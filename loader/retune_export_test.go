@@ -11,7 +11,7 @@ import (
 func (s *Simulator) Retune(now uint64, name string, edit func(*policy.Rule) error) error {
 	in := s.instance
 	s.setting.Now = func() uint64 { return now }
-	if _, _, err := in.Retune(name, edit, 0, s.setting); err != nil {
+	if _, _, err := in.Retune(name, edit, 0, *s.setting); err != nil {
 		return err
 	}
 	var err error

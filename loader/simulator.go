@@ -21,7 +21,7 @@ import (
 type Simulator struct {
 	mutex    sync.RWMutex
 	instance *instance.Instance
-	setting  instance.Setting
+	setting  *instance.Setting
 	// latest is the time of the last packet or edit.
 	latest atomic.Uint64
 }
@@ -53,7 +53,7 @@ func newSimulator(p *policy.Policy, maxFlows uint32, target hook.Target, feature
 		return nil, err
 	}
 	setting.Host.Features |= features | abi.CFeatureUSES_SUPPLIED_CLOCK
-	s := &Simulator{setting: setting}
+	s := &Simulator{setting: &setting}
 	if err := s.enforce(0, p, cmp.Or(maxFlows, policy.DefaultMaxFlows)); err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (s *Simulator) enforce(now uint64, p *policy.Policy, maxFlows uint32) error
 	defer s.mutex.Unlock()
 	s.latest.Store(now)
 	s.setting.Now = s.latest.Load
-	next, err := instance.Prepare(s.instance, r, s.setting)
+	next, err := instance.Prepare(s.instance, r, *s.setting)
 	if err != nil {
 		return explain(err)
 	}

@@ -97,7 +97,7 @@ func reportApply(cmd *cobra.Command, c *loader.Change, o loader.Options, lines [
 	}
 	warn(cmd, review.Warnings(c.After, review.LinkOf(c.Device)))
 	lines = append(lines, review.Diff(c.Before, c.After)...)
-	lines = append(lines, refillLines(c.Lists)...)
+	lines = append(lines, refillLines(c.Lists())...)
 	if len(lines) == 0 {
 		lines = []string{"no changes"}
 	}

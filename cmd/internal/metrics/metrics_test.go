@@ -141,8 +141,9 @@ func TestALargePolicyIsServedWhole(t *testing.T) {
 	served := scrape(t, c, `rate_packets_per_second{bucket="committed",direction="ingress",interface="b0",rule="r8999"} 5`,
 		`dropped_packets_total{direction="ingress",interface="b0",rule="web"} 17`, `flows{direction="ingress",interface="b0",rule="web"} 1`,
 		`group_packets_total{direction="ingress",group="uplink",interface="b0",outcome="conform"} 3`)
-	if got := strings.Count(served, "\npolicer_dropped_packets_total{"); got != rules+4 {
-		t.Errorf("%d rules have a series, want %d", got, rules+4)
+	_, others, _ := strings.Cut(everyMetric, "rules:")
+	if got, want := strings.Count(served, "\npolicer_dropped_packets_total{"), rules+strings.Count(others, "name:"); got != want {
+		t.Errorf("%d rules have a series, want %d", got, want)
 	}
 }
 

@@ -86,10 +86,10 @@ func TestHostileAndOversizedFilesAreRefusedQuickly(t *testing.T) {
 		"rate too high":     {func() string { return "rules: [{name: a, rate: 1001gbit}]" }, "1001gbit"},
 		"name too long":     {func() string { return "rules: [{name: " + strings.Repeat("n", mebibyte) + "}]" }, "63"},
 		"groups too deep": {func() string {
-			return "rules: [{name: a, parent: g3}]\n" + lines("groups:\n  - {name: g0, rate: 1gbit}\n", 3, func(i int) string {
+			return "rules: [{name: a, parent: g8}]\n" + lines("groups:\n  - {name: g0, rate: 1gbit}\n", 8, func(i int) string {
 				return fmt.Sprintf("  - {name: g%d, rate: 1gbit, parent: g%d}\n", i+1, i)
 			})
-		}, "three"},
+		}, "eight"},
 		// Each anchor is valid, and only writing all 4^25 of them out is too much.
 		"alias bomb": {func() string {
 			return lines("x-0: &a0 {rate: 1pps}\n", 25, func(i int) string {
