@@ -19,6 +19,10 @@ type choice struct{ tests, packages []string }
 // choose finds the tests that are marked, and those in files that only guests build.
 func choose() (c choice, err error) {
 	err = filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
+		// The last release's source is unpacked there.
+		if path == "build" {
+			return fs.SkipDir
+		}
 		if err != nil || !strings.HasSuffix(path, "_test.go") {
 			return err
 		}
