@@ -19,7 +19,7 @@ go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/interna
 as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_BINARY=$(CURDIR)/policer' \
 	'POLICER_RELEASED=$(shell go run ./cmd/internal/dev/release/path)'
 
-.PHONY: build generate test test-kernels test-kubernetes compare-shapers test-floods bench-dns test-protocol fuzz lint bench demo install binaries package image clean
+.PHONY: build generate test test-kernels test-kubernetes compare-shapers test-floods test-soak bench-dns test-protocol fuzz lint bench demo install binaries package image clean
 
 build:
 	$(go_build) -o . ./cmd/policer ./cmd/policer-cni
@@ -43,6 +43,9 @@ test-kubernetes: build
 
 test-floods:
 	go test -count=1 -timeout 30m -tags long -exec "$(as_root)" -v -run AtEveryLimit ./cmd/internal/dev/flood
+
+test-soak: build
+	go test -count=1 -timeout 30m -exec "$(as_root)" -v -run 'TestSwapsUnderTraffic|TestAttachAndDetachCycles' ./cmd/internal/dev/e2e -soak
 
 bench-dns:
 	@go run -exec "$(as_root)" ./cmd/internal/dev/flood/dns

@@ -67,7 +67,6 @@ func (d *duel) narrowAndWiden() {
 	}
 }
 
-//kernels:chosen
 func TestAgreeAcrossEdits(t *testing.T) {
 	const rules = 6
 	duels(t, 12, 2, func(d *dice, p *policy.Policy, seed int) {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -14,6 +15,15 @@ import (
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
+
+var soak = flag.Bool("soak", false, "swap programs, and attach and detach, five times as often")
+
+func repeats(soaking, usually, briefly int) int {
+	if *soak {
+		return soaking
+	}
+	return unlessShort(usually, briefly)
+}
 
 func TestEightWritersAtOnceLoseNothing(t *testing.T) {
 	t.Parallel()
@@ -79,7 +89,7 @@ func TestSwapsUnderTrafficLoseNothingAndAdmitNothing(t *testing.T) {
 			})
 			return err
 		})
-		swaps := unlessShort(500, 2)
+		swaps := repeats(500, 100, 2)
 		for i := range swaps {
 			if !h.load(policies[i%2]).Reloaded {
 				t.Fatalf("change %d swapped no program", i)
@@ -104,7 +114,7 @@ func TestAttachAndDetachCyclesLeakNothing(t *testing.T) {
 	h, p := newHost(t), parse(t, firstPolicy)
 	var loaded []objects
 	baseline := openDescriptors(t)
-	for i := range unlessShort(1000, 5) {
+	for i := range repeats(1000, 200, 5) {
 		h.load(p)
 		loaded = append(loaded, h.objects())
 		must(t, h.namespace.Do(func() error { return loader.Detach(h.device) }))

@@ -175,12 +175,25 @@ func (h *host) program() ebpf.ProgramID {
 	return ebpf.ProgramID(h.xdp().ProgId)
 }
 
+// bindIn waits for the port. A process that another test is starting holds on to a
+// socket that this one has closed, until it has run exec.
+func bindIn(t *testing.T, n *testbed.Namespace, bind func() error) {
+	t.Helper()
+	eventually(t, "the port is free", func() bool {
+		err := n.Do(bind)
+		if !errors.Is(err, unix.EADDRINUSE) {
+			must(t, err)
+		}
+		return err == nil
+	})
+}
+
 func listenUDP(t *testing.T, n *testbed.Namespace, address netip.Addr, port uint16) (socket *net.UDPConn) {
 	t.Helper()
-	must(t, n.Do(func() (err error) {
+	bindIn(t, n, func() (err error) {
 		socket, err = net.ListenUDP(map[bool]string{true: "udp4", false: "udp6"}[address.Is4()], &net.UDPAddr{Port: int(port)})
 		return err
-	}))
+	})
 	return socket
 }
 

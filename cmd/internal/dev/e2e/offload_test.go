@@ -90,7 +90,7 @@ func (r route) wantStream(t *testing.T) {
 		network   = map[bool]string{true: "tcp4", false: "tcp6"}[r.address.Is4()]
 		to        = net.TCPAddrFromAddrPort(netip.AddrPortFrom(r.address, 9000))
 	)
-	must(t, r.to.Do(func() (err error) { listener, err = net.ListenTCP(network, to); return err }))
+	bindIn(t, r.to, func() (err error) { listener, err = net.ListenTCP(network, to); return err })
 	defer listener.Close()
 	must(t, r.from.Do(func() (err error) { near, err = net.DialTCP(network, nil, to); return err }))
 	far, err := listener.AcceptTCP()

@@ -48,7 +48,7 @@ func build(root, folder string) error {
 	for _, step := range [][]string{
 		{"git", "-C", root, "archive", "--output", filepath.Join(draft, "source.tar"), Commit},
 		{"tar", "--extract", "--file", "source.tar"},
-		{"go", "build", "-buildvcs=false", "-o", "policer", "./cmd/policer"},
+		{"go", "build", "-trimpath", "-buildvcs=false", "-o", "policer", "./cmd/policer"},
 	} {
 		if _, err := run(draft, step...); err != nil {
 			return err
