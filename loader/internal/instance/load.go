@@ -73,16 +73,16 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 }
 
 func (in *Instance) loadProgram(p *compile.Plan, rulesSize int, s Setting) error {
+	// Reading the kernel's types takes longer than all else before the verifier.
+	if s.Object == abi.XDP {
+		go frameFlagsOffset()
+	}
 	table, c, err := p.Table()
 	if err != nil {
 		return err
 	}
 	c.Config.HashSeed, c.FirstPage = in.Stamp.HashSeed, in.Maps[abi.FirstPageMap]
 	c.Lists = in.ListSlots()
-	if s.Object == abi.XDP && frameFlagsOffset() != 0 {
-		c.Config.FrameFlagsOffset = frameFlagsOffset()
-		c.Usage.Features |= uint32(abi.CFeatureUSES_FRAME_FLAGS)
-	}
 	if c.Table, err = newFrozen("policer_table", table); err != nil {
 		return err
 	}
@@ -102,6 +102,10 @@ func (in *Instance) loadProgram(p *compile.Plan, rulesSize int, s Setting) error
 		return err
 	}
 	spec = spec.Copy()
+	if s.Object == abi.XDP && frameFlagsOffset() != 0 {
+		c.Config.FrameFlagsOffset = frameFlagsOffset()
+		c.Usage.Features |= uint32(abi.CFeatureUSES_FRAME_FLAGS)
+	}
 	spec.Maps[abi.RulesMap].InnerMap = rulesSpec(rulesSize)
 	spec.Maps[abi.HeapMap].MaxEntries = p.Heap.PageCount()
 	program := spec.Programs[abi.Program]
