@@ -63,12 +63,16 @@ __noinline __u64 square_root(__u64 number)
 	return root;
 }
 
-/* Takes the packet's turn out of the allowance, if that has room. */
-static __always_inline bool lets_ahead(struct queue *q, __u64 now, __u64 turn, __u64 bytes)
+/* Takes the packet's turn out of the allowance, if that has room. A long packet sits out a short
+ * wait, or a lone connection would spend the allowance as a burst, and BBR take that for the rate.
+ */
+static __always_inline bool lets_ahead(struct queue *q, __u64 now, __u64 wait, __u64 turn,
+				       __u64 bytes)
 {
 	__u64 used = ticks_until(q->ahead_until, now), cost = AHEAD_SHARE * turn;
 
-	if (bytes <= SHORT_PACKET ? used > SHORT_ALLOWANCE : used + cost > LONG_ALLOWANCE)
+	if (bytes <= SHORT_PACKET ? used > SHORT_ALLOWANCE :
+				    wait < TARGET || used + cost > LONG_ALLOWANCE)
 		return false;
 	q->ahead_until += cost;
 	return true;
@@ -165,7 +169,7 @@ __noinline __s32 enqueue(struct packet *p, __u64 now, __u64 most)
 
 	bring_up_to_date(q, now);
 	if (is_idle && !d->is_marked && wait <= most + most / 4 &&
-	    lets_ahead(q, ticks, turn, bytes_of(p)))
+	    lets_ahead(q, ticks, wait >> TICK_BITS, turn, bytes_of(p)))
 		fate = GOES_AHEAD;
 	else if (wait > most)
 		return REFUSED;

@@ -76,6 +76,19 @@ func TestCoDelKeepsTheWaitShortAndTheLinkFull(t *testing.T) {
 	}
 }
 
+func TestALoneConnectionGetsNoMoreThanTheBurst(t *testing.T) {
+	t.Parallel()
+	onBothNetworks(t, "rules: [{name: a, rate: 20mbit, exceed: delay}]", func(t *testing.T, n *network) {
+		s := newSubscriber(1)
+		n.warmUp = 0
+		n.udp(s, 25)
+		n.runFor(100 * time.Millisecond)
+		if got := excess(20, s.departures); got < time.Millisecond || got > 2001*time.Microsecond {
+			t.Errorf("departures ran %v ahead of the rate, want the burst of 2ms", got)
+		}
+	})
+}
+
 func TestANewConnectionForEachPacketGainsNothing(t *testing.T) {
 	t.Parallel()
 	for _, length := range []int{100, 1514} {

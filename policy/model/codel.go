@@ -92,7 +92,7 @@ func (qs *queues) admit(now uint64, rule *level, p *packet, s schedule) fate {
 	case s.wait == 0:
 		q.isLong = false
 		return waits
-	case qs.leavesAt[own] <= now && s.wait <= rule.longestWait+rule.longestWait/4 && q.letsAhead(ticks, turn, p):
+	case qs.leavesAt[own] <= now && s.wait <= rule.longestWait+rule.longestWait/4 && q.letsAhead(ticks, int64(s.wait/tick), turn, p):
 		f = goesAhead
 	case s.wait > rule.longestWait:
 		return refused
@@ -117,11 +117,12 @@ func (qs *queues) sweep(now uint64) {
 	qs.sweepAt = max(leastSweep, 2*(len(qs.ofFlow)+len(qs.leavesAt)))
 }
 
-// letsAhead takes the packet's turn out of the allowance, if that has room.
-func (q *queue) letsAhead(now, turn int64, p *packet) bool {
+// letsAhead takes the packet's turn out of the allowance, if that has room. A long packet
+// sits out a short wait.
+func (q *queue) letsAhead(now, wait, turn int64, p *packet) bool {
 	used := max(q.aheadUntil-now, 0)
 	isShort := p.wire.bytes <= shortPacket
-	if isShort && used > shortAllowance || !isShort && used+aheadShare*turn > longAllowance {
+	if isShort && used > shortAllowance || !isShort && (wait < target || used+aheadShare*turn > longAllowance) {
 		return false
 	}
 	q.aheadUntil = now + used + aheadShare*turn
