@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
@@ -87,14 +88,23 @@ func (v *reviewer) checkOrder() {
 		s.roles[i] = roleOf(&v.Rules[i])
 	}
 	exceptions := newExceptions(&s)
-	var maker packets.Maker
+	// Making the regions takes as long as the search, so another CPU does it.
+	var making sync.WaitGroup
+	defer making.Wait()
+	regions := make(chan packets.Region, len(v.Rules))
+	making.Go(func() {
+		var maker packets.Maker
+		for i := range v.Rules {
+			regions <- maker.Append(nil, &v.Rules[i].Match)
+		}
+	})
 	for i := range v.Rules {
 		r := &v.Rules[i]
 		if s.steps > searchBudget {
 			v.add(r, nil, "so many rules overlap that the order of those from %s on was not checked: try them with 'policer replay'", r.Name)
 			return
 		}
-		region := maker.Append(nil, &r.Match)
+		region := <-regions
 		if hider := s.firstCovering(region); hider >= 0 {
 			// Whatever this rule hides, its hider hides too, so it need not be filed.
 			v.hidden(r, &v.Rules[hider])

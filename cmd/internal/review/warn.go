@@ -4,18 +4,21 @@ package review
 
 import (
 	"iter"
+	"sync"
 
 	"github.com/xdp-policer/policer/policy"
 )
 
 // Warnings lists the likely mistakes in a whole policy.
 func Warnings(p *policy.Policy, link Link) []string {
-	v := newReviewer(p, link, "")
-	v.checkOrder()
-	v.checkTangle()
-	v.checkLists()
-	v.checkEachRule()
-	return v.lines()
+	order, rest := newReviewer(p, link, ""), newReviewer(p, link, "")
+	var ordering sync.WaitGroup
+	ordering.Go(order.checkOrder)
+	rest.checkTangle()
+	rest.checkLists()
+	rest.checkEachRule()
+	ordering.Wait()
+	return append(order.lines(), rest.lines()...)
 }
 
 // RuleWarnings lists the likely mistakes that involve the rule or group that was

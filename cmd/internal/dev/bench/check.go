@@ -13,7 +13,7 @@ import (
 )
 
 // A round takes about ten seconds.
-const checkedRules, checkRounds = 200_000, 2
+const checkedRules, checkRounds = 200_000, 3
 
 // checkExperiments time check, with all its warnings, against the last release's.
 func checkExperiments(binary string, rounds int) (all []experiment) {

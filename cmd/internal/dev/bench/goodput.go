@@ -33,6 +33,7 @@ func goodputShare(megabits float64) (float64, error) {
 	if err := p.bed.Address(); err != nil {
 		return 0, err
 	}
-	arrived, within, err := p.bed.Transfer(2 * time.Second)
+	// A transfer that ends in a retransmission timeout leaves a burst unused.
+	arrived, within, err := p.bed.Transfer(6 * time.Second)
 	return 100 * float64(8*arrived) / (megabits * 1e6 * (defaultBurst + within).Seconds()), err
 }
