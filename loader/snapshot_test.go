@@ -20,7 +20,9 @@ import (
 type snapshot struct {
 	Stamp, Rules []byte
 	RuleSize     uint32
-	Pages        map[uint32][]byte
+	// From layout 2, the first page may be the size of several, and is not listed.
+	First []byte `json:",omitempty"`
+	Pages map[uint32][]byte
 }
 
 // Layout is the layout that this release writes.
@@ -32,8 +34,11 @@ func (s *Simulator) SaveSnapshot(path string) error {
 	saved := snapshot{Stamp: abi.BytesOf(&in.Stamp), Rules: in.Published, RuleSize: uint32(abi.SizeOf[abi.CRule]()), Pages: map[uint32][]byte{}}
 	pages := heap.Open(in.Pages(), unix.PROT_READ)
 	defer pages.Close()
-	for number := range in.Pages().List.MaxEntries() {
-		var err error
+	var err error
+	if saved.First, err = pages.At(0); err != nil {
+		return err
+	}
+	for number := (in.Pages().FirstUnits()-1)/abi.PageUnits + 1; number < in.Pages().List.MaxEntries(); number++ {
 		if saved.Pages[number], err = pages.At(number * abi.PageUnits); err != nil {
 			return err
 		}
@@ -87,6 +92,7 @@ func AttachSnapshot(device, path string, later byte) error {
 
 // spec spells out the maps' names, which are part of what a release leaves.
 func (s *snapshot) spec() *ebpf.CollectionSpec {
+	const pageBytes = 256<<10 + 512
 	maps := map[string]*ebpf.MapSpec{}
 	array := func(name string, contents []byte, valueSize uint32) *ebpf.MapSpec {
 		m := &ebpf.MapSpec{Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE, KeySize: 4, ValueSize: valueSize}
@@ -108,9 +114,13 @@ func (s *snapshot) spec() *ebpf.CollectionSpec {
 		maps[name] = m
 	}
 	array("policer_stamp", s.Stamp, uint32(len(s.Stamp)))
-	array("policer_page", s.Pages[0], uint32(len(s.Pages[0])))
+	first := s.First
+	if first == nil {
+		first = s.Pages[0]
+	}
+	array("policer_page", first, uint32(len(first)))
 	list("policer_rules", map[uint32][]byte{0: s.Rules}, s.RuleSize)
-	list("policer_heap", s.Pages, uint32(len(s.Pages[0])))
+	list("policer_heap", s.Pages, pageBytes)
 	return &ebpf.CollectionSpec{Maps: maps, Programs: map[string]*ebpf.ProgramSpec{"policer": {
 		Name: "policer", Type: ebpf.XDP, AttachType: ebpf.AttachXDP,
 		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 2 /* XDP_PASS */), asm.Return()},

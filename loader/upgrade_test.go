@@ -55,8 +55,9 @@ func saveThisLayout(t *testing.T) {
 	// Only the first CPU's counters are read on every machine.
 	runtime.LockOSThread()
 	must(t, unix.SchedSetaffinity(0, &unix.CPUSet{1}))
-	// That leaves room for the counters of any machine that may restore it.
-	loader.PlayCPUs(t, 1024)
+	// That leaves room for the counters of any machine that may restore it, and
+	// takes pages beyond the first.
+	loader.PlayCPUs(t, 4096)
 	s, err := loader.NewSimulator(policyOf(t, snapshotPolicy), 64)
 	must(t, err)
 	defer s.Close()
