@@ -114,13 +114,21 @@ func (v *reviewer) checkUnmatchable(r *policy.Rule) {
 	if len(m.Proto) < 2 || !packets.ReadsTransport(m) {
 		return
 	}
-	for i, protos := range m.Proto {
+	for i := range m.Proto {
 		alone := policy.Match{Proto: m.Proto[i : i+1], SrcPort: m.SrcPort, DstPort: m.DstPort, ICMPType: m.ICMPType, TCPFlags: m.TCPFlags}
 		if len(packets.Kind.Items(nil, &alone, policy.IPv4|policy.IPv6)) == 0 {
 			v.add(r, nil, "proto %s of rule %s never matches, because it lacks the ports, flags or type that the rule asks for: give it a rule of its own",
-				protoText(protos), r.Name)
+				textOf(policy.Match{Proto: alone.Proto}), r.Name)
 			return
 		}
+	}
+}
+
+// checkLengths catches a thousands separator, which makes a list of one number.
+func (v *reviewer) checkLengths(r *policy.Rule) {
+	if i := slices.IndexFunc(r.Match.Length, func(l policy.Range) bool { return l.Last < ethernetHeader }); i >= 0 {
+		v.add(r, nil, "length %s of rule %s never matches, because no packet is so short: a comma parts two lengths, so write 1500 and not 1,500",
+			textOf(policy.Match{Length: r.Match.Length[i : i+1]}), r.Name)
 	}
 }
 
@@ -138,8 +146,9 @@ func (v *reviewer) checkLists() {
 	}
 }
 
-func protoText(protos policy.Range) string {
-	for _, value := range (&policy.Rule{Match: policy.Match{Proto: []policy.Range{protos}}}).Settings() {
+// textOf spells the value of a match that has one key.
+func textOf(m policy.Match) string {
+	for _, value := range (&policy.Rule{Match: m}).Settings() {
 		return value
 	}
 	return ""

@@ -90,6 +90,7 @@ func (v *reviewer) checkEachRule() {
 		}
 		v.checkLevel(r, has)
 		v.checkUnmatchable(r)
+		v.checkLengths(r)
 		v.checkActions(r, has)
 		if dropsTCP(r, has, r.Rate.Unit) {
 			v.checkDepthForTCP(r, r)
