@@ -6,6 +6,8 @@ import (
 	"errors"
 	"os"
 	"strconv"
+	"testing"
+	"unsafe"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -14,6 +16,8 @@ import (
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/heap"
 	"github.com/xdp-policer/policer/loader/internal/hook"
+	"github.com/xdp-policer/policer/loader/internal/instance"
+	"github.com/xdp-policer/policer/loader/internal/lists"
 )
 
 // snapshot is the contents of a policer's maps: all that a release leaves in the kernel.
@@ -23,7 +27,10 @@ type snapshot struct {
 	// From layout 2, the first page may be the size of several, and is not listed.
 	First []byte `json:",omitempty"`
 	Pages map[uint32][]byte
+	Lists [][]listNode `json:",omitempty"`
 }
+
+type listNode struct{ Key, Value []byte }
 
 // Layout is the layout that this release writes.
 const Layout = int(abi.Layout)
@@ -43,6 +50,22 @@ func (s *Simulator) SaveSnapshot(path string) error {
 			return err
 		}
 	}
+	tries, err := lists.Open(in.ListSlots(), 0, len(in.Record.Policy.Lists))
+	if err != nil {
+		return err
+	}
+	defer tries.Close()
+	for _, trie := range tries {
+		var nodes []listNode
+		each := trie.Iterate()
+		for node := (listNode{}); each.Next(&node.Key, &node.Value); node = (listNode{}) {
+			nodes = append(nodes, node)
+		}
+		if err := each.Err(); err != nil {
+			return err
+		}
+		saved.Lists = append(saved.Lists, nodes)
+	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
 		return err
@@ -51,33 +74,43 @@ func (s *Simulator) SaveSnapshot(path string) error {
 	return errors.Join(json.NewEncoder(packed).Encode(saved), packed.Close(), file.Close())
 }
 
-// AttachSnapshot gives a device the saved maps, under a program that passes everything.
-// The stamp claims a layout that is so many versions later.
-func AttachSnapshot(device, path string, later byte) error {
+// restore returns a program that passes everything, with the saved maps. Its stamp claims
+// another build, and a layout that is so many versions later.
+func restore(t *testing.T, path string, later byte) (*ebpf.Program, error) {
 	file, err := os.Open(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer file.Close()
 	unpacked, err := gzip.NewReader(file)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var saved snapshot
 	if err := json.NewDecoder(unpacked).Decode(&saved); err != nil {
-		return err
+		return nil, err
 	}
 	saved.Stamp[len(abi.Magic)] += later
+	saved.Stamp[unsafe.Offsetof(abi.Stamp{}.Object)]++
 	restored, err := ebpf.NewCollection(saved.spec())
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer restored.Close()
+	t.Cleanup(restored.Close)
 	program := restored.Programs["policer"]
-	for _, name := range []string{"policer_stamp", "policer_rules", "policer_heap", "policer_page"} {
-		if err := program.BindMap(restored.Maps[name]); err != nil {
-			return err
+	for _, name := range []string{"policer_stamp", "policer_rules", "policer_heap", "policer_page", "policer_lists"} {
+		if m := restored.Maps[name]; m != nil {
+			err = errors.Join(err, program.BindMap(m))
 		}
+	}
+	return program, err
+}
+
+// AttachSnapshot gives a device the saved maps.
+func AttachSnapshot(t *testing.T, device, path string, later byte) error {
+	program, err := restore(t, path, later)
+	if err != nil {
+		return err
 	}
 	l, err := byName(device)()
 	if err != nil {
@@ -88,6 +121,22 @@ func AttachSnapshot(device, path string, later byte) error {
 		return err
 	}
 	return slot.Replace(nil, program)
+}
+
+// TakeOverSnapshot puts the saved policy in force over the saved maps, as an upgrade does.
+func (s *Simulator) TakeOverSnapshot(t *testing.T, now uint64, path string) error {
+	program, err := restore(t, path, 0)
+	if err != nil {
+		return err
+	}
+	s.instance.Close()
+	if s.instance, err = instance.Identify(program); err != nil {
+		return err
+	}
+	if err := s.instance.Read(path); err != nil {
+		return err
+	}
+	return s.Apply(now, s.instance.Record.Policy)
 }
 
 // spec spells out the maps' names, which are part of what a release leaves.
@@ -103,11 +152,11 @@ func (s *snapshot) spec() *ebpf.CollectionSpec {
 		return m
 	}
 	list := func(name string, members map[uint32][]byte, valueSize uint32) {
-		m := &ebpf.MapSpec{Name: name, Type: ebpf.ArrayOfMaps, KeySize: 4, ValueSize: 4}
+		m := &ebpf.MapSpec{Name: name, Type: ebpf.ArrayOfMaps, KeySize: 4, ValueSize: 4, MaxEntries: 1}
+		m.InnerMap = &ebpf.MapSpec{Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE, KeySize: 4, ValueSize: valueSize, MaxEntries: 1}
 		for number, contents := range members {
 			member := name + strconv.Itoa(int(number))
-			m.InnerMap = array(member, contents, valueSize).Copy()
-			m.InnerMap.Contents = nil
+			m.InnerMap.MaxEntries = array(member, contents, valueSize).MaxEntries
 			m.Contents = append(m.Contents, ebpf.MapKV{Key: number, Value: member})
 			m.MaxEntries = max(m.MaxEntries, number+1)
 		}
@@ -121,8 +170,26 @@ func (s *snapshot) spec() *ebpf.CollectionSpec {
 	array("policer_page", first, uint32(len(first)))
 	list("policer_rules", map[uint32][]byte{0: s.Rules}, s.RuleSize)
 	list("policer_heap", s.Pages, pageBytes)
+	s.addLists(maps)
 	return &ebpf.CollectionSpec{Maps: maps, Programs: map[string]*ebpf.ProgramSpec{"policer": {
 		Name: "policer", Type: ebpf.XDP, AttachType: ebpf.AttachXDP,
 		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 2 /* XDP_PASS */), asm.Return()},
 	}}}
+}
+
+func (s *snapshot) addLists(maps map[string]*ebpf.MapSpec) {
+	slots := &ebpf.MapSpec{Name: "policer_lists", Type: ebpf.ArrayOfMaps, KeySize: 4, ValueSize: 4, MaxEntries: 32}
+	for slot, nodes := range s.Lists {
+		trie := &ebpf.MapSpec{
+			Name: "policer_list", Type: ebpf.LPMTrie, Flags: unix.BPF_F_NO_PREALLOC,
+			KeySize: uint32(len(nodes[0].Key)), ValueSize: uint32(len(nodes[0].Value)), MaxEntries: 2_000_000,
+		}
+		slots.InnerMap = trie.Copy()
+		for _, node := range nodes {
+			trie.Contents = append(trie.Contents, ebpf.MapKV{Key: node.Key, Value: node.Value})
+		}
+		member := trie.Name + strconv.Itoa(slot)
+		slots.Contents = append(slots.Contents, ebpf.MapKV{Key: uint32(slot), Value: member})
+		maps[member], maps[slots.Name] = trie, slots
+	}
 }

@@ -51,11 +51,15 @@ func snapshotFlows() []wire {
 
 func snapshotOf(layout int) string { return fmt.Sprintf("testdata/layout-%d.json.gz", layout) }
 
-func saveThisLayout(t *testing.T) {
-	// Only the first CPU's counters are read on every machine.
+// Only the first CPU's counters are read on every machine.
+func stayOnFirstCPU(t *testing.T) {
 	runtime.LockOSThread()
 	must(t, unix.SchedSetaffinity(0, &unix.CPUSet{1}))
-	// That leaves room for the counters of any machine that may restore it, and
+}
+
+func saveThisLayout(t *testing.T) {
+	stayOnFirstCPU(t)
+	// This leaves room for the counters of any machine that may restore it, and
 	// takes pages beyond the first.
 	loader.PlayCPUs(t, 4096)
 	s, err := loader.NewSimulator(policyOf(t, snapshotPolicy), 64)
@@ -79,7 +83,7 @@ func TestTakesOverFromEveryRelease(t *testing.T) {
 	for layout := 1; layout <= loader.Layout; layout++ {
 		t.Run(snapshotOf(layout), func(t *testing.T) {
 			enterNamespace(t)
-			must(t, loader.AttachSnapshot(device, snapshotOf(layout), 0))
+			must(t, loader.AttachSnapshot(t, device, snapshotOf(layout), 0))
 			expectSnapshotState(t, open(t))
 			_, err := loader.Attach(device, loader.Options{})
 			must(t, err)
@@ -114,7 +118,7 @@ func expectSnapshotState(t *testing.T, p *loader.Policer) {
 
 func TestLaterLayoutIsRefusedButCanBeDetached(t *testing.T) {
 	enterNamespace(t)
-	must(t, loader.AttachSnapshot(device, snapshotOf(1), byte(loader.Layout)))
+	must(t, loader.AttachSnapshot(t, device, snapshotOf(1), byte(loader.Layout)))
 	_, errOpen := loader.Open(device)
 	_, errApply := loader.Apply(device, policyOf(t, oneRule("rate: 1/hour")), loader.Options{})
 	for _, err := range []error{errOpen, errApply} {
