@@ -308,8 +308,8 @@ func TestLimits(t *testing.T) {
 		{strings.Repeat("&a ", 2<<20), "too long"},
 		{strings.Repeat("[", 100_000), "nesting"},
 		{strings.Repeat("- ", 100_000), "nesting"},
-		{"rules:\n" + numbered(maxRules+1, "- name: r%d-%d\n"), "too many rules: the limit is 200,000"},
-		{"groups:\n" + numbered(maxRules+1, "- name: r%d-%d\n"), "too many groups: the limit is 200,000"},
+		{"rules:\n" + numbered(maxRules+1, "- name: r%d-%d\n"), "f:200002: too many rules: the limit is 200,000"},
+		{"groups: [" + numbered(maxRules+1, "{name: r%d-%d},") + "]", "too many groups: the limit is 200,000"},
 		{"rules:\n- &r0 {name: r0}\n" + numbered(20, nineMerges), "aliases"},
 		{"rules: [&a {name: a, <<: *a}]", "loop"},
 		{"rules:\n- {name: a, match: &m {src: ['::1" + strings.Repeat(",::1", maxPrefixes/2) + "'" + aliases, "too many prefixes"},
@@ -327,9 +327,24 @@ func TestSizeCheckPassesWhatTheLimitsAllow(t *testing.T) {
 	for _, text := range []string{
 		"rules:\n" + numbered(125, "- {name: r%d-%d, match: {dport: ["+strings.Repeat("1,", 31_999)+"1]}}\n"),
 		"rules:\n- name: a\n  match:\n    src:\n" + strings.Repeat("    - '::1' # a, b - c: [d]\n", maxPrefixes) + "- name: b\n",
+		"groups:\n" + numbered(maxRules, "- name: g%d-%d\n") + "rules:\n" + numbered(maxRules, "- {name: r%d-%d}\n") + "\"lists\":\n- name: l\n",
+		"rules:\n" + numbered(maxRules, "- name: r%d-%d\n  description: 'name: a'\n# name: b\n"),
+		`{"groups": [{"name": "g"}], "rules": [` + numbered(maxRules-1, `{"name": "r%d-%d"},`) + `{"name": "r"}]}`,
 	} {
 		if err := checkSize([]byte(text)); err != nil {
 			t.Errorf("%.80q: %v", text, err)
+		}
+	}
+}
+
+func TestTooManyEntriesAreRefusedBeforeLoading(t *testing.T) {
+	for text, want := range map[string]string{
+		"rules:\n" + numbered(maxRules+1, "  - {name: r%d-%d}\n"):                               "too many rules",
+		"rules: []\ngroups: # all\n" + numbered(maxRules+1, "- rate: 1pps\n\n  name: g%d-%d\n"): "too many groups",
+		`{"rules": [` + numbered(maxRules, `{"name": "r%d-%d"},`) + `{"name": "r"}]}`:           "too many rules",
+	} {
+		if err := checkSize([]byte(text)); err == nil || !strings.Contains(err.Message, want) {
+			t.Errorf("%.40q: got %v, want %q", text, err, want)
 		}
 	}
 }

@@ -1,6 +1,11 @@
 package policy
 
-import "bytes"
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"strings"
+)
 
 const (
 	maxFileSize = 64 << 20
@@ -31,7 +36,34 @@ func checkSize(text []byte) *Error {
 	if m.values > maxValues {
 		return errorf("too many keys and values: the limit is 8,000,000 in one file; share the common ones with anchors")
 	}
-	return m.items.check()
+	return cmp.Or(m.items.check(), checkEntries(text))
+}
+
+// checkEntries refuses too many rules or groups before they are loaded, in JSON and in
+// YAML as it is commonly laid out. The decoder counts the rest.
+func checkEntries(text []byte) *Error {
+	if bytes.Count(text, []byte("name")) <= maxRules {
+		return nil
+	}
+	var top struct{ Rules, Groups []struct{} }
+	if json.Unmarshal(text, &top) == nil {
+		return cmp.Or(checkCount("rules", len(top.Rules)), checkCount("groups", len(top.Groups)))
+	}
+	heading, number, names := "", 0, 0
+	for line := range bytes.Lines(text) {
+		number++
+		if isTopKey := !strings.ContainsRune(" \t\r\n#-", rune(line[0])); isTopKey {
+			key, _, _ := bytes.Cut(line, []byte(":"))
+			heading, names = string(key), 0
+		} else if (heading == "rules" || heading == "groups") && bytes.HasPrefix(bytes.TrimLeft(line, " -{"), []byte("name:")) {
+			names++
+		}
+		if err := checkCount(heading, names); err != nil {
+			err.Line = number
+			return err
+		}
+	}
+	return nil
 }
 
 type marks struct {
