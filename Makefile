@@ -7,7 +7,8 @@ FUZZTIME ?= 30s
 # "make test SUDO=" stays unprivileged, and skips the tests that need the kernel.
 SUDO ?= $(shell [ "$$(id -u)" = 0 ] || command -v sudo)
 
-GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+# .ci/run names this version too.
+GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 NFPM ?= go run github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 export CGO_ENABLED := 0

@@ -21,9 +21,5 @@ func (s *Simulator) Retune(now uint64, name string, edit func(*policy.Rule) erro
 
 // Published describes the rules map in force.
 func (s *Simulator) Published() string {
-	text := string(s.instance.Text())
-	for _, c := range s.instance.Rules {
-		text += fmt.Sprintf("%+v\n", c)
-	}
-	return text
+	return fmt.Sprintf("%s%+v", s.instance.Text(), s.instance.Rules)
 }

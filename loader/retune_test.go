@@ -86,7 +86,7 @@ func TestRetuneLeavesOtherEditsToUpdate(t *testing.T) {
 		"rule":   setting("rate=2mbit"),
 		"a1":     setting("dport=9"),
 		"a":      setting("parent=link"),
-		"pass":   func(r *policy.Rule) error { r.Name = "other"; return nil },
+		"pass":   func(r *policy.Rule) error { r.Name = "other"; return nil }, //nolint:unparam // Retune fixes the signature.
 	} {
 		if err := s.Retune(1, name, edit); !errors.Is(err, errors.ErrUnsupported) || s.Published() != before {
 			t.Errorf("%s: got %v and\n%s", name, err, s.Published())

@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -123,12 +124,12 @@ func TestFairChildrenShareDelayedPackets(t *testing.T) {
 		"nested":           {two + "}\n", [3]string{"b", "a", "b"}, [3]float64{6, 12, 6}},
 		"nested guarantee": {two + ", guarantee: 16mbit}\n", [3]string{"b", "a", "b"}, [3]float64{10, 4, 10}},
 	} {
-		text := c.groups + "rules:\n"
+		var rules strings.Builder
 		for i, keys := range append(c.keys[:], "top") {
-			text += fmt.Sprintf("- {name: s%d, match: {dst: %s}, rate: 20mbit, exceed: delay, parent: %s}\n", i, newSubscriber(i).address, keys)
+			fmt.Fprintf(&rules, "- {name: s%d, match: {dst: %s}, rate: 20mbit, exceed: delay, parent: %s}\n", i, newSubscriber(i).address, keys)
 		}
 		t.Run(name, func(t *testing.T) {
-			onBothNetworks(t, text, func(t *testing.T, n *network) {
+			onBothNetworks(t, c.groups+"rules:\n"+rules.String(), func(t *testing.T, n *network) {
 				all := []*subscriber{newSubscriber(0), newSubscriber(1), newSubscriber(2)}
 				n.tcp(all[0], 1, 0)
 				n.tcp(all[1], 8, 0)

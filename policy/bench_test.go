@@ -46,8 +46,7 @@ func BenchmarkSettings(b *testing.B) {
 	p := hostRules(b)
 	for b.Loop() {
 		for i := range p.Rules {
-			for range p.Rules[i].Settings() {
-			}
+			p.Rules[i].Settings()(func(_, _ string) bool { return true })
 		}
 	}
 }

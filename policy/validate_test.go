@@ -141,10 +141,11 @@ func TestShapersDefaultBurst(t *testing.T) {
 }
 
 func TestGroupChains(t *testing.T) {
-	eight := "- {name: a, rate: 1pps}\n"
+	var below strings.Builder
 	for name := 'b'; name <= 'h'; name++ {
-		eight += "- {name: " + string(name) + ", rate: 1pps, parent: " + string(name-1) + "}\n"
+		below.WriteString("- {name: " + string(name) + ", rate: 1pps, parent: " + string(name-1) + "}\n")
 	}
+	eight := "- {name: a, rate: 1pps}\n" + below.String()
 	mustParse(t, "groups:\n"+eight+"rules: [{name: r, parent: h}]")
 	for groups, want := range map[string]string{
 		eight + "- {name: i, rate: 1pps, parent: h}": "f:10: i: parent: h makes more than eight levels",

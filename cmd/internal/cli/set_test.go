@@ -73,11 +73,11 @@ func TestSetChangesOnlyTheGivenKeys(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	got := ""
+	var got []string
 	for key, value := range p.Rules[0].Settings() {
-		got += key + "=" + value + " "
+		got = append(got, key+"="+value)
 	}
-	if want := "dport=53,853 per=src rate=2pps "; got != want {
+	if want := "dport=53,853 per=src rate=2pps"; strings.Join(got, " ") != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -175,11 +175,11 @@ func TestItemsThatAnEarlierRuleTakes(t *testing.T) {
 		{"dst: [10.0.0.1, '::1'] | dst: [10.0.0.0/24, '::/64']", ""},
 		{"dst: 10.0.0.1, proto: tcp | dst: [10.0.0.1, '::1']", ""},
 	} {
-		text := "rules:\n"
+		var rules strings.Builder
 		for i, m := range strings.Split(c.matches, "|") {
-			text += fmt.Sprintf("- {name: %c, match: {%s}, rate: 1mbit}\n", 'a'+i, m)
+			fmt.Fprintf(&rules, "- {name: %c, match: {%s}, rate: 1mbit}\n", 'a'+i, m)
 		}
-		wantWarning(t, text, Ethernet, c.want)
+		wantWarning(t, "rules:\n"+rules.String(), Ethernet, c.want)
 	}
 	wantWarning(t, "rules: [{name: a, match: {src: [10.0.0.1, 10.0.0.2]}, conform: drop}, {name: b, match: {src: [10.0.0.2, 10.0.0.3]}, conform: drop}]", Ethernet, "")
 }

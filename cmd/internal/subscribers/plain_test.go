@@ -156,11 +156,11 @@ func TestTextStaysText(t *testing.T) {
 func TestNamesDependOnNoOtherRow(t *testing.T) {
 	alike := []string{"José", "Jose", "Josè", "Jo se", "Jo-se", "東京", "大阪", strings.Repeat("a", 70), strings.Repeat("a", 71)}
 	namesOf := func(originals []string) (names []string) {
-		text := "name,dst,rate\n"
+		var rows strings.Builder
 		for i, original := range originals {
-			text += fmt.Sprintf("%s,192.0.2.%d,1mbit\n", original, i)
+			fmt.Fprintf(&rows, "%s,192.0.2.%d,1mbit\n", original, i)
 		}
-		p, _, err := plain(text, Options{})
+		p, _, err := plain("name,dst,rate\n"+rows.String(), Options{})
 		must(t, err)
 		for _, r := range p.Rules {
 			names = append(names, r.Name)

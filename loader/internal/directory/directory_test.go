@@ -35,11 +35,11 @@ func TestExcerpts(t *testing.T) {
 	}
 	r, _ := indexed(head+strings.Join(lines, "")+tail+head+"rule\tformer\n", len(lines))
 	for name, want := range map[string][]int{"a": {0}, "b": {1}, "low": {0, 4}, "top": {0, 2, 3, 4}, "former": nil, "parent": nil} {
-		text := head
+		var wanted strings.Builder
 		for _, i := range want {
-			text += lines[i]
+			wanted.WriteString(lines[i])
 		}
-		if got := r.Under(name); !slices.Equal(got, want) || string(r.Excerpt(got)) != text+tail || r.Err != nil {
+		if got := r.Under(name); !slices.Equal(got, want) || string(r.Excerpt(got)) != head+wanted.String()+tail || r.Err != nil {
 			t.Errorf("%s: got %v, %q, %v; want %v", name, got, r.Excerpt(got), r.Err, want)
 		}
 	}

@@ -33,29 +33,30 @@ func TestRegularsShowAndSurviveEdits(t *testing.T) {
 // Three plans under one group: one TCP connection, eight, and 50 Mbit/s of UDP.
 func TestChildrenShareAGroupWithRealTCP(t *testing.T) {
 	notWhenShort(t)
+	// A policed connection sends in bursts 200 ms apart, and one more or less must not decide.
+	const span = 12 * time.Second
 	for _, weights := range [][3]float64{{1, 1, 1}, {3, 2, 1}} {
 		t.Run(fmt.Sprint(weights), func(t *testing.T) {
+			t.Parallel()
 			h := newHost(t)
 			must(t, h.bed.Address())
-			text := "groups: [{name: link, rate: 24mbit, fair: children}]\nrules:\n"
-			for i, weight := range weights {
-				text += fmt.Sprintf("- {name: plan-%d, match: {dport: %[1]d}, rate: 20mbit, parent: link, weight: %v}\n", 5001+i, weight)
-			}
-			h.apply(text)
+			h.apply(lines("groups: [{name: link, rate: 24mbit, fair: children}]\nrules:\n", len(weights), func(i int) string {
+				return fmt.Sprintf("- {name: plan-%d, match: {dport: %[1]d}, rate: 20mbit, parent: link, weight: %v}\n", 5001+i, weights[i])
+			}))
 			var senders sync.WaitGroup
 			t.Cleanup(senders.Wait)
 			h.sendTCP(&senders, 5001, 1)
 			h.sendTCP(&senders, 5002, 8)
 			senders.Go(func() {
 				frame := testbed.UDP{Src: testbed.PeerIPv4, DstPort: 5003, Length: 1250}.Frame()
-				if _, err := h.bed.Stream(t.Context(), testbed.Stream{Frames: [][]byte{frame}, For: patience, PerSecond: 5000}); err != nil {
+				if _, err := h.bed.Stream(t.Context(), testbed.Stream{Frames: [][]byte{frame}, For: span + patience, PerSecond: 5000}); err != nil {
 					t.Error(err)
 				}
 			})
 
 			time.Sleep(time.Second)
 			before := h.status().Rules
-			time.Sleep(4 * time.Second)
+			time.Sleep(span)
 			var bytes [3]float64
 			for i, after := range h.status().Rules {
 				bytes[i] = float64(after.Conform.Bytes - before[i].Conform.Bytes)
@@ -65,7 +66,7 @@ func TestChildrenShareAGroupWithRealTCP(t *testing.T) {
 			for i, weight := range weights {
 				part := bytes[i] / total / (weight / (weights[0] + weights[1] + weights[2]))
 				t.Logf("plan %d got %.0f%% of its share", i+1, 100*part)
-				if math.Abs(part-1) > 0.15 || total < 0.9*4*24e6/8 {
+				if math.Abs(part-1) > 0.15 || total < 0.9*span.Seconds()*24e6/8 {
 					t.Errorf("plan %d got %.0f of %.0f bytes, want within 15%% of its share of the whole rate", i+1, bytes[i], total)
 				}
 			}

@@ -49,7 +49,7 @@ func (h *host) wantListed(want string) {
 //kernels:chosen
 func TestListChangesWhileThePolicyStays(t *testing.T) {
 	t.Parallel()
-	at(t, allPlaces, func(t *testing.T, h *host) {
+	at(t, unlessShort(allPlaces, []string{"native", "egress"}), func(t *testing.T, h *host) {
 		h.ok(blockListed).remarks("blocked is a new list")
 		program := h.program()
 		h.ok("list add b0 blocked 10.1.0.0/16 10.1.2.3 2001:db8:bad::/48")

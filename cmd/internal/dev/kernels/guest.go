@@ -104,7 +104,8 @@ func (s suite) build(ctx context.Context, arch, root string) error {
 }
 
 var machines = map[string]struct{ qemu, model, cpu, console string }{
-	"amd64": {"qemu-system-x86_64", "pc", "max", "ttyS0"},
+	// The features of later models, such as fast string copies, are slow to emulate.
+	"amd64": {"qemu-system-x86_64", "pc", "Westmere", "ttyS0"},
 	"arm64": {"qemu-system-aarch64", "virt", "neoverse-n1", "ttyAMA0"},
 }
 
@@ -118,7 +119,7 @@ func (s suite) boot(ctx context.Context, arch, vmlinuz, initrd string) error {
 		"-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,mac=02:00:00:00:00:0a,romfile=",
 		"-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,mac=02:00:00:00:00:0b,romfile=",
 		"-kernel", vmlinuz, "-initrd", initrd,
-		"-append", "console="+machine.console+" quiet no_timer_check mitigations=off panic=-1 oops=panic")
+		"-append", "console="+machine.console+" quiet no_timer_check mitigations=off init_on_alloc=0 panic=-1 oops=panic")
 	if s.ownClock {
 		cmd.Args = append(cmd.Args, "-accel", "tcg", "-icount", "shift=0,sleep=off")
 	} else {
