@@ -216,7 +216,8 @@ func TestAFrameBeyondTheBurstLeavesFromAFullBucket(t *testing.T) {
 }
 
 func TestAShaperThatObservesDelaysNothing(t *testing.T) {
-	onBothShapers(t, "rules: [{name: a, rate: 10pps, exceed: delay, observe: true}]", func(t *testing.T, s shaper) {
+	// Of the three beyond the burst, two would wait and one would be dropped.
+	onBothShapers(t, "rules: [{name: a, rate: 25pps, burst: 1, exceed: delay, queue: fifo, observe: true}]", func(t *testing.T, s shaper) {
 		wantWaits(t, s.waits(0, 1, 1, 1, 1), 0, 0, 0, 0)
 		if c := s.counters().Rules[0]; c.Exceed.Packets != 3 || c.Delayed.Packets+c.Dropped.Packets != 0 {
 			t.Errorf("the rule counts %+v", c)
