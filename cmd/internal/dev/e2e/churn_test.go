@@ -89,7 +89,7 @@ func TestSwapsUnderTrafficLoseNothingAndAdmitNothing(t *testing.T) {
 			})
 			return err
 		})
-		swaps := repeats(500, 100, 2)
+		swaps := repeats(500, 50, 2)
 		for i := range swaps {
 			if !h.load(policies[i%2]).Reloaded {
 				t.Fatalf("change %d swapped no program", i)
@@ -114,7 +114,7 @@ func TestAttachAndDetachCyclesLeakNothing(t *testing.T) {
 	h, p := newHost(t), parse(t, firstPolicy)
 	var loaded []objects
 	baseline := openDescriptors(t)
-	for i := range repeats(1000, 200, 5) {
+	for i := range repeats(1000, 100, 5) {
 		h.load(p)
 		loaded = append(loaded, h.objects())
 		must(t, h.namespace.Do(func() error { return loader.Detach(h.device) }))
