@@ -16,7 +16,7 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-var soak = flag.Bool("soak", false, "swap programs, and attach and detach, five times as often")
+var soak = flag.Bool("soak", false, "swap programs, and attach and detach, ten times as often")
 
 func repeats(soaking, usually, briefly int) int {
 	if *soak {
