@@ -31,20 +31,19 @@ func host(n byte) netip.Addr { return netip.AddrFrom4([4]byte{n, 0, 0, 1}) }
 
 // storedFeatures each leave some state before a snapshot, and look for it afterwards.
 var storedFeatures = []struct {
-	before, after func(*testing.T, engine)
+	before func(engine)
+	after  func(*testing.T, engine)
 }{{
 	// Regulars.
-	func(_ *testing.T, e engine) {
+	func(e engine) {
 		e.passes(savedAt-time.Minute, wire{src: host(10), dport: 2}.bytes(), 1)
 		e.passes(savedAt-time.Second, wire{src: host(10), dport: 2}.bytes(), 1)
 	}, func(t *testing.T, e engine) {
-		counters, err := e.counters()
-		must(t, err)
-		expectEqual(t, "regulars", counters.Rules[2].Regulars, 1)
+		expectEqual(t, "regulars", e.totals().Rules[2].Regulars, 1)
 	},
 }, {
 	// The senders' usage.
-	func(_ *testing.T, e engine) {
+	func(e engine) {
 		e.passes(savedAt, wire{src: host(11), dport: 2}.bytes(), 400)
 	}, func(t *testing.T, e engine) {
 		expectEqual(t, "passed from the heavy sender", e.passes(savedAt, wire{src: host(11), dport: 2}.bytes(), 1), 0)
@@ -57,7 +56,7 @@ var storedFeatures = []struct {
 	},
 }, {
 	// The children's shares.
-	func(_ *testing.T, e engine) {
+	func(e engine) {
 		e.passes(savedAt, wire{dport: 3}.bytes(), 40)
 	}, func(t *testing.T, e engine) {
 		expectEqual(t, "passed for the greedy child", e.passes(savedAt, wire{dport: 3}.bytes(), 1), 0)
@@ -65,18 +64,17 @@ var storedFeatures = []struct {
 	},
 }, {
 	// A fifo queue.
-	func(_ *testing.T, e engine) {
+	func(e engine) {
 		e.passes(savedAt, wire{dport: 5}.bytes(), 10)
 	}, func(t *testing.T, e engine) {
 		expectEqual(t, "the wait", e.wait(wire{dport: 5}), 10*time.Millisecond)
-		counters, err := e.counters()
-		must(t, err)
+		counters := e.totals()
 		expectEqual(t, "packets delayed", counters.Rules[5].Delayed.Packets, 10)
 		expectEqual(t, "microseconds waited", counters.Rules[5].WaitedMicroseconds, 55_000)
 	},
 }, {
 	// CoDel queues.
-	func(_ *testing.T, e engine) {
+	func(e engine) {
 		e.passes(savedAt, wire{src: host(20), dport: 6, length: 1000}.bytes(), 10)
 		// These use up the allowance for going ahead.
 		for port := range uint16(10) {
@@ -89,7 +87,7 @@ var storedFeatures = []struct {
 	},
 }, {
 	// A ban.
-	func(_ *testing.T, e engine) {
+	func(e engine) {
 		e.passes(savedAt, wire{dport: 1}.bytes(), 3)
 	}, func(t *testing.T, e engine) {
 		expectEqual(t, "passed during the ban", e.passes(savedAt+9*time.Minute, wire{dport: 1}.bytes(), 1), 0)
@@ -111,7 +109,7 @@ func (e engine) wait(w wire) time.Duration {
 func featuresOf(layout int) string { return fmt.Sprintf("testdata/layout-%d-features.json.gz", layout) }
 
 func newFeaturesEngine(t *testing.T, p *policy.Policy) (*loader.Simulator, engine) {
-	stayOnFirstCPU(t)
+	moveTo(t, 0)
 	loader.PlayCPUs(t, 2)
 	s, err := loader.NewTCSimulator(p, 64, true)
 	must(t, err)
@@ -125,7 +123,7 @@ func saveFeatures(t *testing.T) {
 		must(t, s.AddToList(netip.MustParsePrefix(prefix), uint64(until)))
 	}
 	for _, feature := range storedFeatures {
-		feature.before(t, e)
+		feature.before(e)
 	}
 	must(t, s.SaveSnapshot(featuresOf(loader.Layout)))
 }

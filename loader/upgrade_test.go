@@ -6,12 +6,9 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/loader"
 )
@@ -51,14 +48,9 @@ func snapshotFlows() []wire {
 
 func snapshotOf(layout int) string { return fmt.Sprintf("testdata/layout-%d.json.gz", layout) }
 
-// Only the first CPU's counters are read on every machine.
-func stayOnFirstCPU(t *testing.T) {
-	runtime.LockOSThread()
-	must(t, unix.SchedSetaffinity(0, &unix.CPUSet{1}))
-}
-
 func saveThisLayout(t *testing.T) {
-	stayOnFirstCPU(t)
+	// Only the first CPU's counters are read on every machine.
+	moveTo(t, 0)
 	// This leaves room for the counters of any machine that may restore it, and
 	// takes pages beyond the first.
 	loader.PlayCPUs(t, 4096)

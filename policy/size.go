@@ -36,7 +36,10 @@ func checkSize(text []byte) *Error {
 	if m.values > maxValues {
 		return errorf("too many keys and values: the limit is 8,000,000 in one file; share the common ones with anchors")
 	}
-	return cmp.Or(m.items.check(), checkEntries(text))
+	if err := m.items.check(); err != nil {
+		return err
+	}
+	return checkEntries(text)
 }
 
 // checkEntries refuses too many rules or groups before they are loaded, in JSON and in

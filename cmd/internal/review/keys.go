@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -118,7 +119,7 @@ func (v *reviewer) checkUnmatchable(r *policy.Rule) {
 		alone := policy.Match{Proto: m.Proto[i : i+1], SrcPort: m.SrcPort, DstPort: m.DstPort, ICMPType: m.ICMPType, TCPFlags: m.TCPFlags}
 		if len(packets.Kind.Items(nil, &alone, policy.IPv4|policy.IPv6)) == 0 {
 			v.add(r, nil, "proto %s of rule %s never matches, because it lacks the ports, flags or type that the rule asks for: give it a rule of its own",
-				textOf(policy.Match{Proto: alone.Proto}), r.Name)
+				report.Setting(&policy.Rule{Match: alone}, "proto"), r.Name)
 			return
 		}
 	}
@@ -128,7 +129,7 @@ func (v *reviewer) checkUnmatchable(r *policy.Rule) {
 func (v *reviewer) checkLengths(r *policy.Rule) {
 	if i := slices.IndexFunc(r.Match.Length, func(l policy.Range) bool { return l.Last < ethernetHeader }); i >= 0 {
 		v.add(r, nil, "length %s of rule %s never matches, because no packet is so short: a comma parts two lengths, so write 1500 and not 1,500",
-			textOf(policy.Match{Length: r.Match.Length[i : i+1]}), r.Name)
+			report.Setting(&policy.Rule{Match: policy.Match{Length: r.Match.Length[i : i+1]}}, "length"), r.Name)
 	}
 }
 
@@ -144,14 +145,6 @@ func (v *reviewer) checkLists() {
 			v.add(&policy.Rule{Name: l.Name}, nil, `list %s has no effect, because no rule names it: match it with src: "@%[1]s", or remove it`, l.Name)
 		}
 	}
-}
-
-// textOf spells the value of a match that has one key.
-func textOf(m policy.Match) string {
-	for _, value := range (&policy.Rule{Match: m}).Settings() {
-		return value
-	}
-	return ""
 }
 
 func familyOf(p netip.Prefix) policy.Family {

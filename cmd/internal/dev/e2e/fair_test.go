@@ -49,7 +49,7 @@ func TestChildrenShareAGroupWithRealTCP(t *testing.T) {
 			h.sendTCP(&senders, 5002, 8)
 			senders.Go(func() {
 				frame := testbed.UDP{Src: testbed.PeerIPv4, DstPort: 5003, Length: 1250}.Frame()
-				if _, err := h.bed.Stream(t.Context(), testbed.Stream{Frames: [][]byte{frame}, For: span + patience, PerSecond: 5000}); err != nil {
+				if _, err := h.bed.Stream(t.Context(), testbed.Stream{Frames: [][]byte{frame}, For: patience, PerSecond: 5000}); err != nil {
 					t.Error(err)
 				}
 			})
