@@ -4,7 +4,8 @@
 arch=$1 metapackage=$2
 
 # Each comes with those that it depends on.
-modules='virtio_pci virtio_net veth bridge tun 8021q bonding wireguard ip_gre ifb
+modules='virtio_pci virtio_net veth bridge tun 8021q bonding wireguard ip_gre ifb dummy
+	mpls_router mpls_iptunnel mpls_gso sch_mqprio
 	sch_ingress sch_fq sch_fq_codel sch_cake sch_htb sch_tbf sch_netem tcp_bbr
 	cls_bpf cls_matchall cls_u32 act_police act_gact act_mirred'
 programs='busybox-static iproute2 ethtool iperf3 iputils-ping wireguard-tools xdp-tools'
