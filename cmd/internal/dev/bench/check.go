@@ -32,7 +32,7 @@ func checkExperiments(binary string, rounds int) (all []experiment) {
 
 func timeCheck(work, binary, text string, rounds int) ([]result, error) {
 	const theRelease, atMost = "the release", 1.5
-	released, err := release.Binary()
+	released, err := release.Last.Binary()
 	if err != nil {
 		return nil, err
 	}

@@ -22,12 +22,17 @@ import (
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
 )
 
-var buildRelease = sync.OnceValues(release.Binary)
+var buildingRelease sync.Mutex
 
-// released is the binary of the last release.
-func released(t *testing.T) string {
+// released is the binary of a release.
+func released(t *testing.T, r release.Release) string {
 	t.Helper()
-	path, err := buildRelease()
+	if os.Getenv("POLICER_GUEST") != "" {
+		t.Skip("a guest has no clone to build a release from")
+	}
+	buildingRelease.Lock()
+	defer buildingRelease.Unlock()
+	path, err := r.Binary()
 	must(t, err)
 	return path
 }
@@ -44,10 +49,10 @@ type surface map[string]bool
 // wantKept wants all that the release has. The witnesses show that its surface was read.
 func wantKept(t *testing.T, read func(program string) surface, witnesses ...string) {
 	t.Helper()
-	was, is := read(released(t)), read(binary)
+	was, is := read(released(t, release.Last)), read(binary)
 	for _, item := range slices.Sorted(maps.Keys(was)) {
 		if !is[item] {
-			t.Errorf("%s had this, and scripts may need it: %s", release.Commit, item)
+			t.Errorf("%s had this, and scripts may need it: %s", release.Last.Commit, item)
 		}
 	}
 	for _, item := range witnesses {
@@ -88,7 +93,7 @@ func TestCommandsAndFlagsOfTheReleaseRemain(t *testing.T) {
 		s := surface{}
 		s.addCommands(t, program, "")
 		return s
-	}, "policer detach", "policer completion zsh", "policer set --rate VALUE", "policer set --observe", "policer -h")
+	}, "policer detach", "policer completion zsh", "policer set --rate VALUE", "policer set --observe", "policer -h", "policer list add --for VALUE")
 }
 
 // leaves returns the values in a JSON text by their paths, such as [0].rules[1].name.
@@ -147,14 +152,17 @@ var (
 
 // everyField gives each optional field of the JSON and the metrics a reason to appear.
 const everyField = `
+lists: [{name: blocked}]
 groups:
-  - {name: all, rate: 1gbit}
+  - {name: all, rate: 1gbit, description: the link}
   - {name: each, per: src, rate: 1gbit, parent: all}
 rules:
-  - {name: web, match: {dport: 9000}, per: [flow, vlan], rate: 1/hour, burst: 3, parent: each}
+  - {name: web, match: {dport: 9000}, per: [flow, vlan], rate: 1/hour, burst: 3, ban: 1h, parent: each}
   - {name: gold, match: {dport: 9001}, rate: 1mbit, peak-rate: 2mbit, guarantee: 1mbit, exceed: dscp af12, parent: all}
   - {name: silver, match: {dport: 9002}, rate: 1mbit, excess-rate: 2mbit, observe: true}
   - {name: quota, match: {dport: 9003}, rate: 1pps, algorithm: fixed-window, window: 1s}
+  - {name: dns, match: {dport: 9004}, rate: 1kpps, fair: src}
+  - {name: block, match: {src: "@blocked"}, conform: drop}
 `
 
 // captureOf saves frames that all came at once.
@@ -177,11 +185,13 @@ func TestJSONFieldsAndMetricsOfTheReleaseRemain(t *testing.T) {
 	rules, capture := file(t, everyField), captureOf(t, frames[:10]...)
 	wantKept(t, func(program string) surface {
 		h, s := newHost(t), surface{}
-		h.using(program, "apply b0 --confirm 1h "+rules).exits(0)
+		for _, args := range []string{"apply b0 " + rules, "list add b0 blocked 10.9.9.9 --for 1h", "apply b0 --confirm 1h " + rules} {
+			h.using(program, args).exits(0)
+		}
 		defer h.killTimers(program)
 		must(t, h.bed.Send(frames...))
 		h.received()
-		for _, args := range []string{"status", "flows b0", "replay " + rules + " " + capture, "suggest --rate 1mbit " + capture} {
+		for _, args := range []string{"status", "flows b0", "list show b0 blocked", "replay " + rules + " " + capture, "suggest --rate 1mbit " + capture} {
 			for path, value := range leaves(t, h.using(program, args+" --json").exits(0).output()) {
 				s[fmt.Sprintf("%s --json: %s %T", strings.Fields(args)[0], index.ReplaceAllString(path, "[]"), value)] = true
 			}
@@ -198,6 +208,7 @@ func TestJSONFieldsAndMetricsOfTheReleaseRemain(t *testing.T) {
 		return s
 	}, "status --json: [].rules[].dropped.packets float64", "flows --json: [].key.src string", "flows --json: [].estimated bool",
 		"replay --json: .groups[].name string", "suggest --json: [].burst float64",
+		"list --json: [].expires_in float64", "flows --json: [].banned_for float64", "status --json: [].lists[].timed float64",
 		"# TYPE policer_packets_total counter", `policer_packets_total{outcome="violate"}`)
 }
 

@@ -14,10 +14,28 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdp-policer/policer/cmd/internal/dev/release"
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
 	"github.com/xdp-policer/policer/policy"
 	"github.com/xdp-policer/policer/policy/model"
 )
+
+// layout is the version of the state that today's code keeps in the kernel.
+const layout = 2
+
+// superseded are the releases whose policers today's code has to convert.
+var superseded = slices.DeleteFunc(slices.Clone(release.All), func(r release.Release) bool { return r.Layout == layout })
+
+// withEach runs a test with the binary of each release.
+func withEach(t *testing.T, releases []release.Release, test func(t *testing.T, old string)) {
+	t.Parallel()
+	for _, r := range releases {
+		t.Run(r.Commit, func(t *testing.T) {
+			t.Parallel()
+			test(t, released(t, r))
+		})
+	}
+}
 
 // everyBucket has each kind of bucket and of flow key, on a port of its own from
 // 9001 on. None gains a token while a test runs, and none holds more than 12.
@@ -58,10 +76,10 @@ type inherited struct {
 }
 
 // inherit leaves every bucket part drained.
-func (h *host) inherit(mode string) inherited {
+func (h *host) inherit(old, mode string) inherited {
 	h.t.Helper()
-	h.using(released(h.t), "detach b0").exits(0)
-	h.using(released(h.t), "apply b0 --mode "+mode+" "+file(h.t, everyBucket)).exits(0)
+	h.using(old, "detach b0").exits(0)
+	h.using(old, "apply b0 --mode "+mode+" "+file(h.t, everyBucket)).exits(0)
 	oracle, err := model.New(parse(h.t, everyBucket))
 	must(h.t, err)
 	in := inherited{h, oracle}
@@ -108,11 +126,14 @@ func (in inherited) wantCounters() {
 }
 
 func TestReleasesPolicerIsReadBeforeAnyChange(t *testing.T) {
-	t.Parallel()
-	h := newHost(t).inherit("native")
+	withEach(t, release.All, readBeforeAnyChange)
+}
+
+func readBeforeAnyChange(t *testing.T, old string) {
+	h := newHost(t).inherit(old, "native")
 	h.offer(1)
 	attached := h.xdp()
-	before := func(args string) string { return h.using(released(t), args).exits(0).output() }
+	before := func(args string) string { return h.using(old, args).exits(0).output() }
 
 	if was, is := parse(t, before("show b0")), parse(t, h.shown()); !reflect.DeepEqual(was, is) {
 		t.Errorf("show prints:\n%s", h.shown())
@@ -131,8 +152,9 @@ func TestReleasesPolicerIsReadBeforeAnyChange(t *testing.T) {
 	if was, is := flows(before("flows b0 --json")), flows(h.ok("flows b0 --json").output()); !slices.Equal(was, is) || len(was) < 2*bucketPorts {
 		t.Errorf("flows lists:\n%s\nand the release:\n%s", strings.Join(is, "\n"), strings.Join(was, "\n"))
 	}
-	scraped := strings.ReplaceAll(h.scrape(binary), `direction="ingress",`, "")
-	samples := sampleInScrape.FindAllString(h.scrape(released(t)), -1)
+	// The first release has no such label.
+	scrape := func(program string) string { return strings.ReplaceAll(h.scrape(program), `direction="ingress",`, "") }
+	scraped, samples := scrape(binary), sampleInScrape.FindAllString(scrape(old), -1)
 	for _, sample := range samples {
 		if !strings.Contains(scraped, sample+"\n") && !strings.Contains(sample, "memory") {
 			t.Errorf("the metrics lack the release's %s", sample)
@@ -182,18 +204,23 @@ func (h *host) underTraffic(change func()) {
 
 func TestFirstChangeTakesOverFromTheRelease(t *testing.T) {
 	t.Parallel()
-	for _, c := range []struct{ mode, args string }{
-		{"native", "attach b0"},
-		{"generic", "attach b0"},
-		{"native", "set b0 polite --rate 200mpps"},
-		{"native", "set b0 new --dport 2 --per dst --rate 1pps"},
-		{"generic", "delete b0 spare"},
+	first, last := release.All[0], release.Last
+	for _, c := range []struct {
+		from       release.Release
+		mode, args string
+	}{
+		{first, "native", "attach b0"},
+		{first, "generic", "set b0 polite --rate 200mpps"},
+		{last, "native", "attach b0"},
+		{last, "native", "set b0 polite --rate 200mpps"},
+		{last, "tc", "set b0 new --dport 2 --per dst --rate 1pps"},
+		{last, "generic", "delete b0 spare"},
 	} {
-		t.Run(c.args+" "+c.mode, func(t *testing.T) {
-			h := newHost(t).inherit(c.mode)
+		t.Run(c.from.Commit+" "+c.args+" "+c.mode, func(t *testing.T) {
+			h := hostAt(t, c.mode).inherit(released(t, c.from), c.mode)
 			old := h.objects()
 			h.underTraffic(func() { h.ok(c.args) })
-			if h.objects().program == old.program {
+			if c.from.Layout != layout && h.objects().program == old.program {
 				t.Fatal("the release's program is still attached")
 			}
 			h.wantMode(c.mode)
@@ -206,17 +233,42 @@ func TestFirstChangeTakesOverFromTheRelease(t *testing.T) {
 	}
 }
 
-func TestKillDuringATakeoverLeavesOnePolicerWhole(t *testing.T) {
+func TestTakeoverKeepsTheReleasesListsAndBans(t *testing.T) {
 	t.Parallel()
+	h, old := newHost(t), released(t, release.Last)
+	for _, args := range []string{blockListed, banning, "list add b0 blocked 10.1.0.0/16 2001:db8:bad::/48", "list add b0 blocked 10.2.0.1 --for 1h"} {
+		h.using(old, args).exits(0)
+	}
+	h.wantPassed(testbed.UDP{Src: netip.MustParseAddr("192.0.2.1"), Length: 1200}, 1, 0)
+	for _, args := range []string{"status b0", "attach b0", "set b0 other --proto tcp"} {
+		h.ok(args)
+		h.wantListed("10.1.0.0/16 10.2.0.1* 2001:db8:bad::/48")
+		h.wantBlocked("10.1.2.3 10.2.0.1 !10.2.0.2 2001:db8:bad::1 192.0.2.1 !192.0.2.2")
+	}
+
+	// A change of entries may be the first change too.
+	h.ok("detach b0")
+	h.using(old, blockListed).exits(0)
+	h.using(old, "list add b0 blocked 10.1.0.0/16").exits(0)
+	h.ok("list add b0 blocked 10.3.0.1")
+	h.wantListed("10.1.0.0/16 10.3.0.1")
+	h.wantBlocked("10.1.2.3 10.3.0.1 !10.3.0.2")
+}
+
+func TestKillDuringATakeoverLeavesOnePolicerWhole(t *testing.T) {
+	withEach(t, superseded[len(superseded)-1:], killDuringATakeover)
+}
+
+func killDuringATakeover(t *testing.T, old string) {
 	kill := func(process *os.Process) unix.Errno {
 		_ = process.Kill()
 		return unix.EINTR
 	}
 	// Nothing refers to a new map until a later step.
 	counts := func(c call) bool { return c.mayChangeState() && !c.isBPF(unix.BPF_MAP_CREATE) }
-	h := newHost(t).inherit("native")
-	asReleaseSees := func() string { return h.using(released(t), "status b0 --json").exits(0).output() }
-	shown, old, seen := h.shown(), h.xdp(), asReleaseSees()
+	h := newHost(t).inherit(old, "native")
+	asReleaseSees := func() string { return h.using(old, "status b0 --json").exits(0).output() }
+	shown, attached, seen := h.shown(), h.xdp(), asReleaseSees()
 	var leftOld, leftNew int
 	for n := 1; ; n++ {
 		p, killed := h.failNth("attach b0", n, counts, kill)
@@ -224,7 +276,7 @@ func TestKillDuringATakeoverLeavesOnePolicerWhole(t *testing.T) {
 			p.exits(0)
 			break
 		}
-		if h.xdp() == old {
+		if h.xdp() == attached {
 			// The next round shows that the takeover still works, and the first to succeed that the buckets were kept.
 			leftOld++
 			if now := asReleaseSees(); now != seen {
@@ -237,8 +289,8 @@ func TestKillDuringATakeoverLeavesOnePolicerWhole(t *testing.T) {
 		h.offer(4)
 		h.ok("set b0 spare --dport 2")
 		h.wantCounters()
-		h = h.inherit("native")
-		old, seen = h.xdp(), asReleaseSees()
+		h = h.inherit(old, "native")
+		attached, seen = h.xdp(), asReleaseSees()
 	}
 	h.offer(4)
 	h.wantCounters()
@@ -249,24 +301,25 @@ func TestKillDuringATakeoverLeavesOnePolicerWhole(t *testing.T) {
 }
 
 // onReleasesTrial has the release replace firstPolicy with secondPolicy, and returns what show prints of each.
-func (h *host) onReleasesTrial(within time.Duration) (before, trial string) {
+func (h *host) onReleasesTrial(old string, within time.Duration) (before, trial string) {
 	h.t.Helper()
 	h.ok("apply b0 " + file(h.t, secondPolicy))
 	trial = h.shown()
 	h.ok("detach b0")
-	h.using(released(h.t), "apply b0 "+file(h.t, firstPolicy)).exits(0)
+	h.using(old, "apply b0 "+file(h.t, firstPolicy)).exits(0)
 	before = h.shown()
-	h.t.Cleanup(func() { h.killTimers(released(h.t)) })
-	h.using(released(h.t), fmt.Sprintf("apply b0 --confirm %v %s", within, file(h.t, secondPolicy))).exits(0)
+	h.t.Cleanup(func() { h.killTimers(old) })
+	h.using(old, fmt.Sprintf("apply b0 --confirm %v %s", within, file(h.t, secondPolicy))).exits(0)
 	return before, trial
 }
 
-func TestReleasesPendingConfirmIsKept(t *testing.T) {
-	t.Parallel()
+func TestReleasesPendingConfirmIsKept(t *testing.T) { withEach(t, release.All, pendingConfirmIsKept) }
+
+func pendingConfirmIsKept(t *testing.T, old string) {
 	t.Run("confirmed", func(t *testing.T) {
 		t.Parallel()
 		h := newHost(t)
-		_, trial := h.onReleasesTrial(time.Hour)
+		_, trial := h.onReleasesTrial(old, time.Hour)
 		drained := testbed.UDP{Src: h.newSource()}
 		h.wantPassed(drained, 20, 7)
 		wantPhrases(t, h.ok("status b0").output(), "the previous policy comes back")
@@ -284,14 +337,14 @@ func TestReleasesPendingConfirmIsKept(t *testing.T) {
 			eventually(h.t, "the trial is over", func() bool { return !strings.Contains(h.shown(), "name: new") })
 		},
 		"undone by the next change": func(h *host) {
-			h.killTimers(released(h.t))
+			h.killTimers(old)
 			eventually(h.t, "the trial is overdue", func() bool { return h.policer("attach b0").ProcessState.Success() })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			h := newHost(t)
-			before, _ := h.onReleasesTrial(2 * time.Second)
+			before, _ := h.onReleasesTrial(old, 2*time.Second)
 			wait(h)
 			h.wantShown(before)
 			h.wantEnforced(before)
@@ -299,21 +352,22 @@ func TestReleasesPendingConfirmIsKept(t *testing.T) {
 	}
 }
 
-func TestReleaseRefusesTheNewLayoutAndTheWayBackWorks(t *testing.T) {
-	t.Parallel()
+func TestReleaseRefusesTheNewLayoutAndTheWayBackWorks(t *testing.T) { withEach(t, superseded, goBack) }
+
+func goBack(t *testing.T, old string) {
 	h := newHost(t)
 	saved := file(t, firstPolicy)
-	h.using(released(t), "apply b0 "+saved).exits(0)
+	h.using(old, "apply b0 "+saved).exits(0)
 	h.ok("attach b0")
 	shown, attached := h.shown(), h.xdp()
 	for _, args := range []string{"show b0", "status b0", "flows b0", "attach b0", "set b0 web --rate 2/hour", "delete b0 web", "apply b0 " + saved} {
-		h.using(released(t), args).exits(1).remarks("b0", "layout 2").saysOneLine()
+		h.using(old, args).exits(1).remarks("b0", fmt.Sprint("layout ", layout)).saysOneLine()
 	}
 	if h.wantShown(shown); h.xdp() != attached {
 		t.Fatal("the release changed the program")
 	}
 
 	h.ok("detach b0")
-	h.using(released(t), "apply b0 "+file(t, shown)).exits(0)
+	h.using(old, "apply b0 "+file(t, shown)).exits(0)
 	h.wantEnforced(shown)
 }

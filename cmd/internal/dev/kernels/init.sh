@@ -3,7 +3,7 @@
 /bin/busybox mkdir -p /busybox
 /bin/busybox --install -s /busybox
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin:/busybox
-export POLICER_BINARY=/suite/policer
+export POLICER_BINARY=/suite/policer POLICER_GUEST=true
 # A test that cannot use the kernel then fails, where it would skip.
 export CI=true
 [ -d /suite/captures ] && export POLICER_CAPTURES=/suite/captures

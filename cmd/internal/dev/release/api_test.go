@@ -36,13 +36,13 @@ func breaks(released, current *apidiff.Module) (found []string) {
 }
 
 func TestGoAPIOfTheReleaseStillHolds(t *testing.T) {
-	source, err := Source()
+	source, err := Last.Source()
 	if err != nil {
 		t.Fatal(err)
 	}
 	released, current := exported(t, source), exported(t, ".")
 	for _, change := range breaks(released, current) {
-		t.Errorf("this breaks programs written against %s: %s", Commit, change)
+		t.Errorf("this breaks programs written against %s: %s", Last.Commit, change)
 	}
 
 	// Had the release held one more name in each package, each must now be missed.
