@@ -30,18 +30,41 @@ func (r *report) writeMarkdown(path string) error {
 	return os.WriteFile(path, []byte(head+tablesBegin+"\n"+r.markdown()+"\n"+tablesEnd+tail), 0o644)
 }
 
+// markdown leaves the targets out: they are for those who run the benchmark, and the page is for users.
 func (r *report) markdown() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "Measured on %v, in %d rounds. %s\n", r.Machine, r.Rounds, r.tally())
+	fmt.Fprintf(&text, "Measured on %v, in %d rounds.\n", r.Machine, r.Rounds)
 	// Memory is measured first, but readers come for speed.
 	speed := max(slices.IndexFunc(r.Results, func(line result) bool { return line.Section != memorySection }), 0)
 	lines := slices.Concat(r.Results[speed:], r.Results[:speed])
-	for i, line := range lines {
-		if i == 0 || lines[i-1].Section != line.Section {
-			fmt.Fprintf(&text, "\n### %s\n\n| work | %s |\n|%s\n", line.Section, strings.Join(headings[:], " | "), strings.Repeat("---|", 1+len(headings)))
+	for len(lines) > 0 {
+		end := 1
+		for end < len(lines) && lines[end].Section == lines[0].Section {
+			end++
 		}
-		cells := line.cells()
-		fmt.Fprintf(&text, "| %s | %s |\n", line.Work, strings.Replace(strings.Join(cells[:], " | "), "MISSED", "**missed**", 1))
+		fmt.Fprintf(&text, "\n### %s\n\n%s", lines[0].Section, markdownTable(lines[:end]))
+		lines = lines[end:]
 	}
 	return text.String()
+}
+
+// markdownTable has only the columns that some line fills.
+func markdownTable(lines []result) string {
+	rows := [][]string{{"work", "policer (range)", "ratio (range)", "yardsticks"}}
+	for _, line := range lines {
+		cells := line.cells()
+		own, ratio, yardsticks := cells[0], cells[1], cells[3]
+		rows = append(rows, []string{line.Work, own, ratio, yardsticks})
+	}
+	texts, rule := make([]string, len(rows)), ""
+	for column := range rows[0] {
+		if !slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "" }) {
+			continue
+		}
+		rule += "|---"
+		for i, row := range rows {
+			texts[i] += "| " + row[column] + " "
+		}
+	}
+	return strings.Join(slices.Insert(texts, 1, rule), "|\n") + "|\n"
 }

@@ -47,8 +47,34 @@ func TestOnlyTheTablesOfThePageAreReplaced(t *testing.T) {
 	got, err := os.ReadFile(path)
 	head, _, _ := strings.Cut(string(page), tablesBegin)
 	_, tail, _ := strings.Cut(string(page), tablesEnd)
-	if err != nil || !strings.HasPrefix(string(got), head) || !strings.Contains(string(got), "0 of 1 targets met") ||
-		!strings.HasSuffix(string(got), "| slow work | 2 ms |  | ≤ 1: **missed** |  |\n\n"+tablesEnd+tail) {
+	if err != nil || !strings.HasPrefix(string(got), head) || !strings.HasSuffix(string(got), "| slow work | 2 ms |\n\n"+tablesEnd+tail) {
 		t.Errorf("got %v and\n%s", err, got)
+	}
+}
+
+func TestPageGetsFiguresAndYardsticksButNoTargets(t *testing.T) {
+	r := report{Rounds: 1, Results: []result{
+		compare("a packet", "ns", map[string]samples{thePolicer: {30}, "clock": {20}}, "clock", target{AtMost: 1}),
+		alone("another", "ns", samples{5}, 9),
+		alone("apply", "ms", samples{2}, 1),
+	}}
+	r.Results[0].Section, r.Results[1].Section, r.Results[2].Section = "Packets", "Packets", "Commands"
+	const want = `
+
+### Packets
+
+| work | policer (range) | ratio (range) | yardsticks |
+|---|---|---|---|
+| a packet | 30 ns | 1.50 × clock | clock 20 |
+| another | 5 ns |  |  |
+
+### Commands
+
+| work | policer (range) |
+|---|---|
+| apply | 2 ms |
+`
+	if _, got, _ := strings.Cut(r.markdown(), "in 1 rounds."); got != want {
+		t.Errorf("got%s", got)
 	}
 }
