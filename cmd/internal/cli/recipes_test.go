@@ -56,6 +56,28 @@ func TestDNSRecipeServesOthersUnderAFlood(t *testing.T) {
 	}
 }
 
+func TestAnswersRecipeSparesTheVictimsOwnQueries(t *testing.T) {
+	oracle, err := model.New(policiesIn(t, recipe(t, "A DNS server's answers"))[0])
+	must(t, err)
+	passes := func(n, length int) bool {
+		frame := testbed.UDP{Src: netip.MustParseAddr("198.51.100.1"), Dst: netip.MustParseAddr("203.0.113.1"), SrcPort: 53, Length: length}.Frame()
+		return !oracle.Run(uint64(n)*uint64(10*time.Microsecond), frame, len(frame)).Dropped
+	}
+	const answers = 5000
+	large, small := 0, 0
+	for n := range answers {
+		if passes(n, 1200) {
+			large++
+		}
+		if passes(n, 200) {
+			small++
+		}
+	}
+	if large > answers/50 || small != answers {
+		t.Errorf("of %d answers of each size, %d large and %d small ones passed", answers, large, small)
+	}
+}
+
 func TestOverheadsThatSellIPBytes(t *testing.T) {
 	const shortestFrame, tag, pppoe = 60, 4, 8
 	headers := map[string]int{"Ethernet": 14, "one VLAN tag": 14 + tag, "QinQ": 14 + 2*tag, "PPPoE": 14 + pppoe, "PPPoE in QinQ": 14 + 2*tag + pppoe}
