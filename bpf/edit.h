@@ -2,9 +2,7 @@
 /* Brings a set's buckets from a rule's previous limits to its present ones. */
 #pragma once
 
-#include "frame.h"
 #include "loan.h"
-#include "rules.h"
 #include "set.h"
 
 /* value * to / from, rounded down, for value < from < 2^63. Long division, with no branch
@@ -89,7 +87,7 @@ static __always_inline void convert_slot(const struct rule *r, struct bucket *sl
 	barrier_var(r);
 #pragma unroll
 	for (__u64 i = 0; i < BUCKET_COUNT; i++)
-		if (i < buckets && !(frames_wait() && r->longest_wait &&
+		if (i < buckets && !(uses(USES_DELAYS) && r->longest_wait &&
 				     keep_schedule(&slot[i], &r->before[i], &r->limit[i], now)))
 			convert_bucket(&slot[i], &r->before[i], &r->limit[i], now);
 
@@ -103,9 +101,8 @@ static __always_inline void convert_slot(const struct rule *r, struct bucket *sl
 
 /* Does nothing if another CPU is at it, or has done it. Returns true if the set is the one ahead.
  */
-__noinline __s32 catch_up(__u32 index, __u32 address)
+__noinline __s32 catch_up(const struct rule *r, __u32 address)
 {
-	const struct rule *r = rule_at(index);
 	struct view v;
 
 	if (!r || !begin_reading(&v, address) || is_held(&v))
@@ -128,7 +125,7 @@ __noinline __s32 catch_up(__u32 index, __u32 address)
 			convert_slot(r, slot, shape.buckets, now);
 			continue;
 		}
-		/* The limits that these buckets are expressed in are gone. */
+		/* The loader leaves a set this far behind only if it has had the time to fill. */
 #pragma unroll
 		for (__u64 i = 0; i < BUCKET_COUNT; i++)
 			if (i < shape.buckets && r->limit[i].num)

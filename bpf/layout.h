@@ -404,6 +404,14 @@ struct rule {
 };
 ASSERT_SIZE(rule, 320);
 
+/* The scratch of sweep.c. */
+struct sweep {
+	__u64 zero;
+	/* The shared set is number 0. */
+	__u64 next_set;
+	struct rule rule;
+};
+
 /* With a supplied clock, this comes with the frame and takes the decision back. */
 struct probe {
 	/* In: the time. Out: when the packet departs, or 0. */

@@ -51,7 +51,7 @@ static __s64 try_again(__u32 tries, struct packet **packet)
 		v->request |= USE_SHARED_SET;
 	}
 	/* A set stays ahead only of a program that has been swapped out, so waiting is no use. */
-	if (v->outdated && catch_up(v->index, v->outdated) && tries > 2)
+	if (v->outdated && catch_up(rule_at(v->index), v->outdated) && tries > 2)
 		return 1;
 	if (v->held && has_waited_enough(v))
 		v->request |= MAY_BORROW;

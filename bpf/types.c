@@ -25,6 +25,7 @@ const struct {
 	struct iou_row iou_row;
 	struct counters counters;
 	struct rule rule;
+	struct sweep sweep;
 	struct probe probe;
 	struct dump_request dump_request;
 	struct sample sample;

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -84,10 +85,9 @@ func TestAgreeAcrossEdits(t *testing.T) {
 			flows = append(flows, wire{src: d.address(anyOf(d.dice, policy.IPv4, policy.IPv6)), dport: uint16(i % rules),
 				tos: anyOf[uint8](d.dice, 0, 0, 12<<2), length: 60 + d.IntN(typicalLength)}.bytes())
 		}
-		// A bucket that meets no packet between two edits may count as full, so each
-		// flow sends in every round, and a group, which a packet may never reach, refills.
+		// Some flows sit out several edits.
 		round := func() {
-			for _, i := range d.Perm(len(flows)) {
+			for _, i := range d.Perm(len(flows))[:d.IntN(len(flows))] {
 				d.now += uint64(d.tempo*d.spread(0.001, 1)) * d.Uint64N(2)
 				for range 1 + d.IntN(4) {
 					d.send(flows[i], len(flows[i]))
@@ -95,14 +95,15 @@ func TestAgreeAcrossEdits(t *testing.T) {
 			}
 		}
 		for edit := range 16 {
-			if len(d.policy.Groups) > 0 {
-				d.now += recovery
-			}
 			round()
 			if edit%8 == 1 {
 				d.narrowAndWiden()
 			}
 			d.edit(edit == 8)
+			if d.oneIn(3) {
+				d.edit(false)
+			}
+			round()
 			round()
 			round()
 		}
@@ -147,4 +148,33 @@ func TestBothEnginesMintNothingInEdits(t *testing.T) {
 		}
 		expectEqual(t, "passed in a second at 97pps and one at 103pps", passed, 100+97+103)
 	})
+}
+
+func TestBothEnginesRefillNoIdleBucketInEdits(t *testing.T) {
+	for _, keys := range []string{"", "per: src, ", "per: flow, ban: 1s, "} {
+		// Every other edit takes a new program.
+		rule := func(edit int) string {
+			return oneRule(fmt.Sprintf("match: {length: 1-%d}, %srate: %d/day, burst: 100", 2000+edit/2, keys, 1+edit%3))
+		}
+		onBothEngines(t, rule(0), func(t *testing.T, e engine) {
+			expectEqual(t, "passed at first", e.passes(0, wire{}.bytes(), 90), 90)
+			for edit := 1; edit <= 4; edit++ {
+				must(t, e.apply(uint64(edit)*uint64(time.Second), policyOf(t, rule(edit))))
+			}
+			expectEqual(t, keys+"passed after the edits", e.passes(time.Minute, wire{}.bytes(), 100), 10)
+		})
+	}
+}
+
+func TestUndoneTrialRefillsNoBucket(t *testing.T) {
+	enterNamespace(t)
+	apply := func(rate string, o loader.Options) {
+		_, err := loader.Apply(device, policyOf(t, oneRule("per: src, burst: 100, rate: "+rate)), o)
+		must(t, err)
+	}
+	apply("1/day", loader.Options{Mode: loader.Native})
+	expectEqual(t, "passed at first", passesOnDevice(t, wire{}, 200), 100)
+	apply("2/day", loader.Options{ConfirmWithin: time.Millisecond})
+	must(t, loader.AwaitConfirm(t.Context(), open(t).Device.Index))
+	expectEqual(t, "passed after the trial", passesOnDevice(t, wire{}, 200), 0)
 }

@@ -143,8 +143,6 @@ func TestEveryCPUFloodsOneGroupThroughEditsAndSwaps(t *testing.T) {
 					apply(change + 1)
 				}
 				senders.Wait()
-				// A bucket that two edits pass by may count as full.
-				passesOnDevice(t, wire{}, 1)
 			}
 			counters, err := open(t).Counters()
 			must(t, err)

@@ -428,6 +428,13 @@ type CSet struct {
 	Tag        [4]uint16
 }
 
+type CSweep struct {
+	_       structs.HostLayout
+	Zero    uint64
+	NextSet uint64
+	Rule    CRule
+}
+
 type CUsage struct {
 	_           structs.HostLayout
 	Features    uint32

@@ -89,7 +89,7 @@ func (p *Plan) heapFootprint() uint64 {
 
 // Place gives every rule its state: what it had before, or else room that was not in use.
 func (p *Plan) Place() {
-	p.resized = nil
+	p.resized, p.Edited = nil, nil
 	first := p.firstUnits(p.units())
 	p.Heap.FirstUnits = first
 	counters, ious := p.deviceUnits()
@@ -146,7 +146,9 @@ func (p *Plan) inherit(i, j int) bool {
 	c, was := &p.Rules[i], &p.old.Rules[j]
 	keepsBuckets, isWhole := p.keepsBuckets(i, p.oldEntries[j], was), true
 	if keepsBuckets {
-		inheritEdits(c, was)
+		if inheritEdits(c, was); c.Edit != was.Edit {
+			p.Edited = append(p.Edited, was)
+		}
 	}
 	for _, part := range parts {
 		address, had := part.address(c), *part.address(was)

@@ -45,6 +45,8 @@ type Plan struct {
 	// Heap and IOUs are the results of Place.
 	Heap heap.Plan
 	IOUs uint32
+	// Edited are the previous rules whose buckets get new limits.
+	Edited []*abi.CRule
 
 	cpus    uint32
 	entries []*policy.Rule

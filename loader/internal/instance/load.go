@@ -60,6 +60,9 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 	if err := p.Heap.Fill(in.Maps[abi.HeapMap], oldPages.List); err != nil {
 		return nil, err
 	}
+	if err := old.sweep(p.Edited, s); err != nil {
+		return nil, err
+	}
 	if err := in.publish(p.Record, text, p.Rules, size, s.Now); err != nil {
 		return nil, err
 	}

@@ -41,6 +41,9 @@ func Prepare(current *Instance, r *record.Record, s Setting) (*Instance, error) 
 	if bytes.Equal(text, current.Text()) {
 		return current, nil
 	}
+	if err := current.sweep(p.Edited, s); err != nil {
+		return nil, err
+	}
 	defer current.releaseHeldLists(current.Record)
 	return current, current.publish(r, text, p.Rules, len(current.Published), s.Now)
 }

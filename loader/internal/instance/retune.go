@@ -61,6 +61,11 @@ func (in *Instance) Retune(name string, edit func(*policy.Rule) error, linkSpeed
 	if bytes.Equal(edited, text) {
 		return before, after, nil
 	}
+	if was := &rules[e.inPolicy]; compiled.Edit != was.Edit {
+		if err := in.sweep([]*abi.CRule{was}, s); err != nil {
+			return nil, nil, err
+		}
+	}
 	rules = slices.Clone(rules)
 	rules[e.inPolicy] = compiled
 	if err := in.publish(nil, edited, rules, len(in.Published), s.Now); err != nil {
