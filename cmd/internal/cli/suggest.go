@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
@@ -18,24 +20,42 @@ type suggestOptions struct {
 	plot            string
 	packets, asJSON bool
 	capture         capture.Options
+	asPolicy        bool
+	capacities      map[string]policy.Rate
 }
 
 func newSuggestCommand() *cobra.Command {
-	var o suggestOptions
+	o := suggestOptions{capacities: map[string]policy.Rate{}}
 	cmd := &cobra.Command{
 		Use:   "suggest CAPTURE",
-		Short: "Size a rate and a burst from a packet capture",
-		Long: `Suggest finds, for each rate, the smallest burst at which every packet of every flow
-in a capture conforms. Without --rate it picks a range of rates. It draws the curve,
+		Short: "Draft a policy, or size one rule, from a packet capture",
+		Long: `With --policy, suggest finds the services in a capture and prints a policy that drops
+none of it: a limit for each source, under a total that is fair. Comments say which
+numbers are guesses.
+
+Otherwise it finds, for each rate, the smallest burst at which every packet of every
+flow conforms. Without --rate it picks a range of rates. It draws the curve,
 names the flows that set it, and prints a set command with headroom. Without --per
 it also prints one for a fair bucket, which needs a deeper burst.
 
 Give it a capture of good traffic only. CAPTURE may be "-". It needs no privileges.`,
-		Example: `  policer suggest busy-hour.pcap --proto udp --dport 53 --per src --packets
+		Example: `  policer suggest busy-hour.pcap --policy --capacity dns=50kpps > eth0.yaml
+  policer suggest busy-hour.pcap --proto udp --dport 53 --per src --packets
   policer suggest busy-hour.pcap --per dst --rate 10mbit --rate 50mbit --json`,
 		Args: operands("CAPTURE"),
-		RunE: func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			switch {
+			case o.asPolicy:
+				return o.draft(cmd, args[0])
+			case len(o.capacities) > 0:
+				return usagef("--capacity sizes the totals of a whole policy: add --policy")
+			}
+			return o.run(cmd, args[0])
+		},
 	}
+	cmd.Flags().BoolVar(&o.asPolicy, "policy", false, "print a whole policy for the services in the capture")
+	cmd.Flags().Func("capacity", "with --policy, what the server can carry of a service, as `SERVICE=RATE`; repeat it for several", o.addCapacity)
+	completeFlag(cmd, "capacity")
 	o.keys = addRuleFlags(cmd, func(k policy.Key) bool {
 		return k.Match || slices.Contains([]string{"per", "overhead", "fair", "remember"}, k.Name)
 	})
@@ -46,6 +66,42 @@ Give it a capture of good traffic only. CAPTURE may be "-". It needs no privileg
 	addOutputFlag(cmd, &o.plot, "plot", "also draw the curve in `OUT.svg`")
 	addCaptureFlags(cmd, &o.capture)
 	return cmd
+}
+
+func (o *suggestOptions) addCapacity(text string) error {
+	name, value, _ := strings.Cut(text, "=")
+	if name = strings.ToLower(strings.TrimSpace(name)); name == "" || value == "" {
+		return errors.New("write a service and a rate, as in dns=50kpps")
+	}
+	rate, err := policy.ParseRate(value)
+	switch {
+	case err != nil:
+		return err
+	case rate.Unit == policy.LinkShare:
+		return errors.New("a capture has no link to take a share of: write a rate such as 100mbit")
+	case o.capacities[name] != policy.Rate{}:
+		return fmt.Errorf("%s is given twice: keep one", name)
+	}
+	o.capacities[name] = rate
+	return nil
+}
+
+func (o *suggestOptions) draft(cmd *cobra.Command, path string) error {
+	for _, name := range append(o.keys.names(), "rate", "packets", "json", "plot") {
+		if cmd.Flags().Changed(name) {
+			return usagef("--%s is for sizing one rule, and --policy chooses its own: keep one", name)
+		}
+	}
+	packets, err := openCapture(cmd, path, o.capture, false)
+	if err != nil {
+		return err
+	}
+	draft, err := suggest.NewDraft(packets.Reader, o.capacities)
+	if packets.Close(); err != nil {
+		return err
+	}
+	warn(cmd, append(packets.Remarks(), draft.Remarks()...))
+	return draft.Write(cmd.OutOrStdout())
 }
 
 func (o *suggestOptions) run(cmd *cobra.Command, path string) error {

@@ -4,7 +4,6 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
@@ -65,11 +64,16 @@ func (c *Curve) narrow() {
 	c.points, c.chosen = c.points[first:last+1], []int{chosen - first}
 }
 
-// proposal is a rule with twice the burst that a point needs, in round figures.
-// It is never below the default burst, which TCP needs whatever the capture shows.
+// proposal is a rule with the rate of a point, and headroom above its burst.
 func proposal(r policy.Rule, p *point) policy.Rule {
-	r.Rate = p.Rate.Rate
-	tokens := 2 * p.burst()
+	r.Rate, r.Burst = p.Rate.Rate, policy.Burst{}
+	return withHeadroom(r, p.burst())
+}
+
+// withHeadroom gives a rule twice the burst that it needs, in round figures. That
+// is never below the default burst, which TCP needs whatever the capture shows.
+func withHeadroom(r policy.Rule, need uint64) policy.Rule {
+	tokens := 2 * need
 	if r.Fair != (policy.Fairness{}) {
 		tokens *= 4 // only the first quarter of a fair bucket refuses nobody
 	}
@@ -95,12 +99,5 @@ func command(r policy.Rule) string {
 	if err := (&policy.Policy{Rules: []policy.Rule{r}}).Validate(); err != nil {
 		return "# " + err.Error()
 	}
-	words := []string{"policer set DEV", r.Name}
-	for key, value := range r.Settings() {
-		if value = strings.ReplaceAll(value, ", ", ","); strings.ContainsAny(value, "! ") {
-			value = "'" + value + "'"
-		}
-		words = append(words, "--"+key, value)
-	}
-	return strings.Join(words, " ")
+	return report.SetCommand("DEV", &r)
 }

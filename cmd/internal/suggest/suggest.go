@@ -1,5 +1,5 @@
 // Package suggest finds, for each of several rates, the smallest burst at which
-// all of a capture conforms.
+// all of a capture conforms. It also drafts a whole policy for the services in one.
 package suggest
 
 import (
@@ -48,6 +48,9 @@ func (p *point) burst() uint64 { return p.deepest.tokens(p.Rate.Rate) }
 func (p *point) refill() float64 {
 	return float64(p.burst()) * float64(p.Den) / float64(p.Num) / float64(time.Second)
 }
+
+// isTooSlowFor tells that the burst only stores what the rate cannot carry of a capture.
+func (p *point) isTooSlowFor(span time.Duration) bool { return p.refill() > max(1, span.Seconds()/10) }
 
 // flowState is a flow's latest packet, and its backlog at each rate just before
 // it. Zeros at the end are left off, which makes a flood of one-packet flows cheap.

@@ -162,7 +162,7 @@ func (c *Curve) setters(p *point) (names []string) {
 // Remarks name the proposed rates that are too low for a burst to be the answer.
 func (c *Curve) Remarks() (remarks []string) {
 	for _, i := range c.chosen {
-		if p := &c.points[i]; p.refill() > max(1, c.span().Seconds()/10) {
+		if p := &c.points[i]; p.isTooSlowFor(c.span()) {
 			remarks = append(remarks, fmt.Sprintf("at %s the burst takes %s to refill, so a longer capture may well need a larger one; "+
 				"leave out --rate to find a rate that keeps up", p.Text, brief(p.refill())))
 		}
