@@ -32,28 +32,57 @@ type ListSize struct {
 // AddToList puts prefixes in a list, for a time or, with 0, to last. A prefix that
 // is there for a time gets the new one; one that lasts goes on lasting.
 func AddToList(device, list string, prefixes []netip.Prefix, lifetime time.Duration) error {
-	if lifetime < 0 {
-		return invalidf("the time for which to add, %v, is negative", lifetime)
+	return AddEntries(device, list, entriesFor(prefixes, lifetime), false)
+}
+
+// AddEntries is [AddToList] with a time for each entry. With extend, no entry's time gets shorter.
+func AddEntries(device, list string, entries []ListEntry, extend bool) error {
+	stored, err := toStore(entries)
+	if err != nil {
+		return err
 	}
-	return editList(device, list, prefixes, func(_ *instance.Instance, all lists.Set, i int) error {
-		now, until := kernelNow(), uint64(0)
-		if lifetime > 0 {
-			until = now + uint64(lifetime)
+	return editList(device, list, func(l editedList) error { return l.all.Add(l.index, stored, extend, kernelNow()) })
+}
+
+func entriesFor(prefixes []netip.Prefix, lifetime time.Duration) []ListEntry {
+	entries := make([]ListEntry, len(prefixes))
+	for i, p := range prefixes {
+		entries[i] = ListEntry{p, lifetime}
+	}
+	return entries
+}
+
+// toStore checks entries, and starts their times.
+func toStore(entries []ListEntry) ([]lists.Entry, error) {
+	now, stored, prefixes := kernelNow(), make([]lists.Entry, len(entries)), make([]netip.Prefix, len(entries))
+	for i, e := range entries {
+		switch stored[i].Prefix, prefixes[i] = e.Prefix, e.Prefix; {
+		case e.ExpiresIn < 0:
+			return nil, invalidf("the time for which to add, %v, is negative", e.ExpiresIn)
+		case e.ExpiresIn > 0:
+			stored[i].Until = now + uint64(e.ExpiresIn)
 		}
-		return all.Add(i, lists.Distinct(prefixes), until, now)
-	})
+	}
+	return stored, checkPrefixes(prefixes)
+}
+
+func checkPrefixes(prefixes []netip.Prefix) error {
+	return (&policy.Policy{Lists: []policy.List{{Name: "list", Entries: prefixes}}}).Validate()
 }
 
 // RemoveFromList takes those very prefixes out of a list. It returns the wider
 // entries through which some of them go on matching.
 func RemoveFromList(device, list string, prefixes []netip.Prefix) (covering []ListEntry, err error) {
-	err = editList(device, list, prefixes, func(_ *instance.Instance, all lists.Set, i int) error {
-		if err := all[i].Remove(prefixes); err != nil {
+	if err := checkPrefixes(prefixes); err != nil {
+		return nil, err
+	}
+	err = editList(device, list, func(l editedList) error {
+		if err := l.all[l.index].Remove(prefixes); err != nil || l.first >= lists.Held {
 			return err
 		}
 		now := kernelNow()
 		for _, p := range lists.Distinct(prefixes) {
-			e, found, err := all[i].Covering(p, now)
+			e, found, err := l.all[l.index].Covering(p, now)
 			if err != nil {
 				return err
 			}
@@ -68,30 +97,44 @@ func RemoveFromList(device, list string, prefixes []netip.Prefix) (covering []Li
 
 // LoadList replaces all the entries of a list, the timed ones too, in one step.
 func LoadList(device, list string, prefixes []netip.Prefix) error {
-	if err := editList(device, list, prefixes, func(*instance.Instance, lists.Set, int) error { return nil }); err != nil {
+	return LoadEntries(device, list, entriesFor(prefixes, 0))
+}
+
+// LoadEntries is [LoadList] with a time for each entry.
+func LoadEntries(device, list string, entries []ListEntry) error {
+	stored, err := toStore(entries)
+	if err == nil {
+		err = editList(device, list, func(editedList) error { return nil })
+	}
+	if err != nil {
 		return err
 	}
 	// Filling takes seconds, for which other writers need not wait.
-	filled, err := lists.Trie{}.Refilled(prefixes, 0)
+	filled, err := lists.Trie{}.Refilled(stored, 0)
 	if err != nil {
 		return explain(err)
 	}
 	defer filled.Close()
-	return editList(device, list, nil, func(in *instance.Instance, all lists.Set, i int) error {
-		next := slices.Clone(all)
-		next[i] = filled
+	return editList(device, list, func(l editedList) error {
+		next := slices.Clone(l.all)
+		next[l.index] = filled
 		if err := next.MakeRoom(0, kernelNow()); err != nil {
 			return err
 		}
-		return next[i:i+1].Store(in.ListSlots(), i)
+		return lists.Set{filled}.Store(l.in.ListSlots(), l.first+l.index)
 	})
 }
 
-// editList holds the hook's lock, and decodes no rule.
-func editList(device, list string, prefixes []netip.Prefix, edit func(in *instance.Instance, all lists.Set, index int) error) error {
-	if err := (&policy.Policy{Lists: []policy.List{{Name: list, Entries: prefixes}}}).Validate(); err != nil {
-		return err
-	}
+// editedList is one of all, which lie in the slots from first on.
+type editedList struct {
+	in           *instance.Instance
+	all          lists.Set
+	first, index int
+}
+
+// editList holds the hook's lock, and decodes no rule. During a trial, it also edits
+// the list that an undo would bring back, since the edit is no part of that trial.
+func editList(device, list string, edit func(editedList) error) error {
 	w, err := beginWriting(byName(device))
 	if err != nil {
 		return err
@@ -108,12 +151,22 @@ func editList(device, list string, prefixes []netip.Prefix, edit func(in *instan
 	if err != nil {
 		return err
 	}
-	all, err := lists.Open(w.current.ListSlots(), 0, len(declared.Lists))
-	if err != nil {
-		return explain(err)
+	editAmong := func(first, count, index int) error {
+		all, err := lists.Open(w.current.ListSlots(), first, count)
+		if err != nil {
+			return explain(err)
+		}
+		defer all.Close()
+		return explain(edit(editedList{w.current, all, first, index}))
 	}
-	defer all.Close()
-	return explain(edit(w.current, all, i))
+	if err := editAmong(0, len(declared.Lists), i); err != nil {
+		return err
+	}
+	held, err := w.current.HeldSlot(w.hook.String(), list)
+	if err != nil || held < 0 {
+		return err
+	}
+	return editAmong(held, 1, 0)
 }
 
 func (p *Policer) openLists() (all lists.Set, err error) {

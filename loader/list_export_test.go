@@ -13,5 +13,5 @@ func (s *Simulator) AddToList(p netip.Prefix, until uint64) error {
 		return err
 	}
 	defer first.Close()
-	return first.Add(0, []netip.Prefix{p}, until, 0)
+	return first.Add(0, []lists.Entry{{Prefix: p, Until: until}}, false, 0)
 }

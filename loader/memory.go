@@ -22,7 +22,7 @@ func Memory(p *policy.Policy, maxFlows uint32) (uint64, error) {
 		return 0, err
 	}
 	for _, l := range p.Lists {
-		plan.Memory += uint64(len(l.Entries)) * lists.EntryBytes
+		plan.Memory += uint64(len(l.Entries)+len(l.Timed)) * lists.EntryBytes
 	}
 	return plan.Memory, nil
 }

@@ -35,13 +35,46 @@ func (w *writer) planRefills(before, after *policy.Policy) (changes []ListChange
 				return nil, explain(err)
 			}
 		}
-		if c.Added+c.Removed == 0 {
+		if c.Added += len(l.Timed); c.Added+c.Removed == 0 {
 			l.Entries = nil
 		} else {
 			changes = append(changes, c)
 		}
 	}
-	return changes, nil
+	if len(changes) == 0 || w.current == nil {
+		return changes, nil
+	}
+	return changes, explain(w.checkListRoom(before, after))
+}
+
+// checkListRoom counts the entries that stay with those that come, so that a dry run is refused too.
+func (w *writer) checkListRoom(before, after *policy.Policy) error {
+	inForce, err := lists.Open(w.current.ListSlots(), 0, len(before.Lists))
+	if err != nil {
+		return err
+	}
+	defer inForce.Close()
+	total, now := 0, kernelNow()
+	for _, l := range after.Lists {
+		taken := len(l.Entries) + len(l.Timed)
+		switch was, isNew := before.ListIndex(l.Name); {
+		case isNew != nil:
+		case l.Entries == nil:
+			taken, err = inForce[was].Taken(now)
+		default:
+			var entries []lists.Entry
+			entries, err = inForce[was].WithTimed(lists.EntriesOf(&l, now), now)
+			taken = len(entries)
+		}
+		if err != nil {
+			return err
+		}
+		total += taken
+	}
+	if total > policy.ListRoom {
+		return lists.ErrTooMany
+	}
+	return nil
 }
 
 func (w *writer) compareList(slot int, with *policy.List) (added, removed int, err error) {

@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 )
@@ -111,14 +112,10 @@ func appendRange(to []netip.Prefix, first, last netip.Addr) ([]netip.Prefix, *Er
 		return to, errorf("%[1]s-%[2]s runs backwards: write %[2]s-%[1]s", first, last)
 	}
 	for first.IsValid() && !last.Less(first) {
-		p := netip.PrefixFrom(first, first.BitLen())
-		for p.Bits() > 0 {
-			wider := netip.PrefixFrom(first, p.Bits()-1)
-			if wider != wider.Masked() || wider.Contains(last.Next()) {
-				break
-			}
-			p = wider
-		}
+		p := netip.PrefixFrom(first, sort.Search(first.BitLen(), func(bits int) bool {
+			p := netip.PrefixFrom(first, bits)
+			return p == p.Masked() && !p.Contains(last.Next())
+		}))
 		to, first = append(to, p), lastOf(p).Next()
 	}
 	return to, nil

@@ -79,7 +79,7 @@ var keys = []*key{
 		"room for flows whose bucket is not full, or for regulars (default: the device's)"),
 	newKey("overflow", inRuleOrGroup, oneOf(OverflowShare, "share", "pass", "drop"), func(r *Rule) *Overflow { return &r.Overflow },
 		"for flows that find no room: share one bucket (default), pass or drop"),
-	newKey("ban", inRule, durationSyntax, func(r *Rule) *time.Duration { return &r.Ban },
+	newKey("ban", inRule, banSyntax, func(r *Rule) *time.Duration { return &r.Ban },
 		"a flow that overruns its own bucket keeps the worst outcome this long, such as 10min"),
 	newKey("fair", inRuleOrGroup, fairSyntax, func(r *Rule) *Fairness { return &r.Fair },
 		"share a bucket that runs low equally by src, or by other keys of per; a group's also among its children"),

@@ -114,7 +114,12 @@ func parseDuration(text string) (time.Duration, *Error) {
 		return 0, ambiguous
 	case !ok:
 		return 0, errorf("%s is not a time: write it like 100ms, 2s, 5min, 1hour or 1day", quote(text))
-	case ns.den != 1 || ns.num == 0 || ns.num > math.MaxInt64:
+	}
+	return wholeNanoseconds(ns, text)
+}
+
+func wholeNanoseconds(ns fraction, text string) (time.Duration, *Error) {
+	if ns.den != 1 || ns.num == 0 || ns.num > math.MaxInt64 {
 		return 0, errorf("%s is out of range: use a whole number of nanoseconds, above zero and within a year", quote(text))
 	}
 	return time.Duration(ns.num), nil

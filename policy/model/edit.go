@@ -13,7 +13,7 @@ import (
 // counters. If it measures the same thing as before, its buckets keep their
 // tokens too, up to the new burst; a flow that had recovered stays full.
 func (m *Policer) Apply(now uint64, p *policy.Policy) error {
-	next, err := withLists(p, m.lists)
+	next, err := withLists(p, m.lists.at(max(m.now, now)))
 	if err != nil {
 		return err
 	}

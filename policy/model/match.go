@@ -24,7 +24,7 @@ func Classify(m *policy.Match, per policy.FlowKey, frame []byte, length int) (Fl
 	if !ok {
 		return Flow{}, false
 	}
-	return p.flow(per), p.meets(m, nil)
+	return p.flow(per), p.meets(m, lists{})
 }
 
 func (p *packet) flow(per policy.FlowKey) Flow {

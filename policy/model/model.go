@@ -47,7 +47,7 @@ type level struct {
 
 // New returns a policer with full buckets. The policy's lists of prefixes and
 // ranges must not change while it is in use.
-func New(p *policy.Policy) (*Policer, error) { return withLists(p, nil) }
+func New(p *policy.Policy) (*Policer, error) { return withLists(p, lists{}) }
 
 func withLists(p *policy.Policy, before lists) (*Policer, error) {
 	if err := p.Validate(); err != nil {
@@ -107,7 +107,7 @@ func (m *Policer) RunFrame(now uint64, f Frame) policy.Verdict {
 		return policy.Verdict{Rule: -1, Malformed: true, Dropped: m.dropsMalformed}
 	}
 	for i := range m.rules {
-		if rule := &m.rules[i]; p.meets(&rule.Match, m.lists) {
+		if rule := &m.rules[i]; p.meets(&rule.Match, m.lists.at(m.now)) {
 			if rule.delays() {
 				v := m.shape(rule, &p)
 				v.Rule = i

@@ -49,6 +49,7 @@ in time, even if the connection to this machine has dropped.`,
 			if err != nil {
 				return err
 			}
+			warn(cmd, lockoutWarnings(args[0], p))
 			room := roomChange(args[0], options.MaxFlows)
 			change, err := applyGuarded(args[0], options, func(inForce *policy.Policy) error {
 				err := review.CheckRemoved(inForce, p, mostRemoved)

@@ -38,7 +38,11 @@ the room for flows beforehand.`,
 			if change.Attached {
 				state = "attached"
 			}
-			return printLines(cmd, fmt.Sprintf("%s to %s in %s mode, with %s", state, change.Device.Hook(), change.Device.Mode, sizeOf(change.After)))
+			entries, err := entriesInForce(change.Device.Hook())
+			if err != nil {
+				return err
+			}
+			return printLines(cmd, fmt.Sprintf("%s to %s in %s mode, with %s", state, change.Device.Hook(), change.Device.Mode, sizeWith(change.After, entries)))
 		},
 	}
 	addDeviceFlags(cmd, &options)

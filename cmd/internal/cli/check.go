@@ -42,14 +42,19 @@ It needs no privileges.`,
 }
 
 func sizeOf(p *policy.Policy) string {
+	entries := 0
+	for _, l := range p.Lists {
+		entries += len(l.Entries) + len(l.Timed)
+	}
+	return sizeWith(p, entries)
+}
+
+func sizeWith(p *policy.Policy, entries int) string {
 	size := english.Plural(len(p.Rules), "rule", "")
 	if len(p.Groups) > 0 {
 		size += " and " + english.Plural(len(p.Groups), "group", "")
 	}
-	if entries := 0; len(p.Lists) > 0 {
-		for _, l := range p.Lists {
-			entries += len(l.Entries)
-		}
+	if len(p.Lists) > 0 {
 		size += ", and " + english.Plural(len(p.Lists), "list", "") + " of " + report.Entries(entries)
 	}
 	return size

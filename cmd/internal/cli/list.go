@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -44,52 +43,99 @@ func needsPrefixes(cmd *cobra.Command, args []string) error {
 	return operands("DEV", "NAME", "PREFIX")(cmd, args[:min(len(args), 3)])
 }
 
-func parsePrefixes(args []string) ([]netip.Prefix, error) {
+// listOperands reads the operands NAME and PREFIX..., where "-" stands for a file on standard input.
+func listOperands(cmd *cobra.Command, name string, prefixes []string) (*policy.List, error) {
+	if slices.Equal(prefixes, []string{"-"}) {
+		return readList(cmd, name, "-")
+	}
+	if slices.Contains(prefixes, "-") {
+		return nil, usagef(`give "-" alone, to read the entries from standard input; a range has no spaces`)
+	}
 	var r policy.Rule
-	if invalid, ok := errors.AsType[*policy.Error](r.Set("src", strings.Join(args, ","))); ok {
+	if invalid, ok := errors.AsType[*policy.Error](r.Set("src", strings.Join(prefixes, ","))); ok {
 		return nil, usagef("%s", invalid.Message)
 	}
 	if len(r.Match.SrcLists) > 0 {
 		return nil, usagef("@%s is a list, and a list holds only addresses: name both lists in the rule", r.Match.SrcLists[0])
 	}
-	return r.Match.Src, nil
+	return &policy.List{Name: listName(name), Entries: r.Match.Src}, nil
 }
 
-// parseLifetime takes a time as a policy writes it (1day) or as the other flags do (1h30m).
+func readList(cmd *cobra.Command, name, path string) (*policy.List, error) {
+	l := &policy.List{Name: listName(name)}
+	if path == "-" {
+		return l, l.Read("<stdin>", cmd.InOrStdin())
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the list: %w", err)
+	}
+	defer file.Close()
+	return l, l.Read(path, file)
+}
+
+// entriesOf gives a lifetime, which may be 0, to the entries that have no time of their own.
+func entriesOf(l *policy.List, lifetime time.Duration) []loader.ListEntry {
+	entries := make([]loader.ListEntry, 0, len(l.Entries)+len(l.Timed))
+	for _, p := range l.Entries {
+		entries = append(entries, loader.ListEntry{Prefix: p, ExpiresIn: lifetime})
+	}
+	for _, e := range l.Timed {
+		entries = append(entries, loader.ListEntry(e))
+	}
+	return entries
+}
+
+// parseLifetime takes a time as ban does (600, 1day) or as the other flags do (1h30m), and -1 for none.
 func parseLifetime(text string) (time.Duration, error) {
+	// fail2ban doubles the time of a repeated ban, by default without a limit.
+	const longest = 36500 * 24 * time.Hour
+	if text == "-1" {
+		return 0, nil
+	}
 	var r policy.Rule
 	if r.Set("ban", text) != nil {
 		r.Ban, _ = time.ParseDuration(text)
 	}
-	if r.Ban < time.Millisecond || r.Ban > 365*24*time.Hour {
-		return 0, errors.New("use a time from 1ms to 365day, such as 10m")
+	if r.Ban < time.Millisecond || r.Ban > longest {
+		return 0, errors.New("use a time from 1ms to 36500day, such as 10m, 2w or 600 for seconds, or -1 for ever")
 	}
 	return r.Ban, nil
 }
 
+func addLifetimeFlag(cmd *cobra.Command, lifetime *time.Duration) {
+	cmd.Flags().Func("for", "let the entries expire after `TIME`, such as 10m, 2w or 600 for seconds; -1 is for ever", func(text string) (err error) {
+		*lifetime, err = parseLifetime(text)
+		return err
+	})
+	completeFlag(cmd, "for", "10m", "1h", "1d", "1w")
+}
+
 func newListAddCommand() *cobra.Command {
-	var lifetime time.Duration
+	var (
+		lifetime time.Duration
+		extend   bool
+	)
 	cmd := &cobra.Command{
 		Use:   "add DEV NAME PREFIX...",
 		Short: "Put addresses, prefixes or ranges in a list",
 		Long: `Add puts entries in a list, and succeeds if they are there already. With --for they
-stop matching after that time, with no process running; adding one again sets a new time.`,
+stop matching after that time, with no process running; adding one again sets a new time.
+With "-" for PREFIX, it reads them from standard input, as load does.`,
 		Example:           "  policer list add eth0 blocked 198.51.100.7 2001:db8:bad::/48 --for 10m",
 		Args:              needsPrefixes,
 		ValidArgsFunction: completeDeviceThen(completeLists),
-		RunE: func(_ *cobra.Command, args []string) error {
-			prefixes, err := parsePrefixes(args[2:])
+		RunE: func(cmd *cobra.Command, args []string) error {
+			l, err := listOperands(cmd, args[1], args[2:])
 			if err != nil {
 				return err
 			}
-			return loader.AddToList(args[0], listName(args[1]), prefixes, lifetime)
+			warn(cmd, entryWarnings(args[0], l))
+			return loader.AddEntries(args[0], l.Name, entriesOf(l, lifetime), extend)
 		},
 	}
-	cmd.Flags().Func("for", "let the entries expire after `TIME`, such as 10m", func(text string) (err error) {
-		lifetime, err = parseLifetime(text)
-		return err
-	})
-	completeFlag(cmd, "for", "10m", "1h", "1d")
+	addLifetimeFlag(cmd, &lifetime)
+	cmd.Flags().BoolVar(&extend, "extend", false, "never shorten the time that an entry has left")
 	return cmd
 }
 
@@ -98,18 +144,24 @@ func newListRemoveCommand() *cobra.Command {
 		Use:   "remove DEV NAME PREFIX...",
 		Short: "Take entries out of a list",
 		Long: `Remove takes out the very entries that are named, and succeeds if they are not there.
-It cuts no hole in a wider entry, and says so if one goes on matching.`,
+It cuts no hole in a wider entry, and says so if one goes on matching.
+With "-" for PREFIX, it reads them from standard input, as load does.`,
 		Example:           "  policer list remove eth0 blocked 198.51.100.7",
 		Args:              needsPrefixes,
 		ValidArgsFunction: completeDeviceThen(completeLists),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			prefixes, err := parsePrefixes(args[2:])
+			l, err := listOperands(cmd, args[1], args[2:])
 			if err != nil {
 				return err
 			}
-			covering, err := loader.RemoveFromList(args[0], listName(args[1]), prefixes)
-			for _, e := range covering {
+			dropTimes(l)
+			covering, err := loader.RemoveFromList(args[0], l.Name, l.Entries)
+			const mostNotes = 10
+			for _, e := range covering[:min(len(covering), mostNotes)] {
 				remark(cmd, "note: the wider entry %s is still in the list, and goes on matching", e.Prefix)
+			}
+			if len(covering) > mostNotes {
+				remark(cmd, "note: so do %d more", len(covering)-mostNotes)
 			}
 			return err
 		},
@@ -117,12 +169,14 @@ It cuts no hole in a wider entry, and says so if one goes on matching.`,
 }
 
 func newListLoadCommand() *cobra.Command {
-	return &cobra.Command{
+	var lifetime time.Duration
+	cmd := &cobra.Command{
 		Use:   "load DEV NAME FILE",
 		Short: "Replace a list's entries with a file's",
 		Long: `Load replaces all the entries of a list in one step, those added with --for too.
-FILE, or "-" for standard input, has an address, prefix or range on each line, and
-comments after # or ;. A bad line is named, and nothing changes.`,
+FILE, or "-" for standard input, has an address, prefix or range on each line. Further
+columns are ignored, and so are comments after # or ;. An entry keeps the time that
+show printed for it. A bad line is named, and nothing changes.`,
 		Example: "  policer list load eth0 blocked drop.txt",
 		Args:    operands("DEV", "NAME", "FILE"),
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
@@ -132,29 +186,20 @@ comments after # or ;. A bad line is named, and nothing changes.`,
 			return completeDeviceThen(completeLists)(cmd, args, typed)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			entries, err := readList(cmd, args[2])
+			l, err := readList(cmd, args[1], args[2])
 			if err != nil {
 				return err
 			}
-			name := listName(args[1])
-			if err := loader.LoadList(args[0], name, entries); err != nil {
+			warn(cmd, entryWarnings(args[0], l))
+			entries := entriesOf(l, lifetime)
+			if err := loader.LoadEntries(args[0], l.Name, entries); err != nil {
 				return err
 			}
-			return printLines(cmd, name+": "+report.Entries(len(entries)))
+			return printLines(cmd, l.Name+": "+report.Entries(len(entries)))
 		},
 	}
-}
-
-func readList(cmd *cobra.Command, path string) ([]netip.Prefix, error) {
-	if path == "-" {
-		return policy.ParseList("<stdin>", cmd.InOrStdin())
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("reading the list: %w", err)
-	}
-	defer file.Close()
-	return policy.ParseList(path, file)
+	addLifetimeFlag(cmd, &lifetime)
+	return cmd
 }
 
 func newListShowCommand() *cobra.Command {
@@ -208,59 +253,4 @@ func writeEntries(w io.Writer, entries []loader.ListEntry, asJSON bool) error {
 		fmt.Fprintln(out, "]")
 	}
 	return out.Flush()
-}
-
-func listNames(prefix string, args []string) (names []string) {
-	for _, l := range policyOn(args).Lists {
-		names = append(names, prefix+l.Name)
-	}
-	return names
-}
-
-func completeLists(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return startingWith(typed, listNames("", args))
-}
-
-// completeAddresses offers the lists, as a match names them.
-func completeAddresses(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-	return startingWith(typed, listNames(typed[:strings.LastIndex(typed, ",")+1]+"@", args))
-}
-
-// declareLists gives the policy an empty list for each that its rules name and it lacks.
-func declareLists(p *policy.Policy) {
-	for i := range p.Rules {
-		for _, name := range slices.Concat(p.Rules[i].Match.SrcLists, p.Rules[i].Match.DstLists) {
-			if _, err := p.ListIndex(name); err != nil {
-				p.Lists = append(p.Lists, policy.List{Name: name})
-			}
-		}
-	}
-}
-
-func announceNewLists(cmd *cobra.Command, c *loader.Change) {
-	for _, l := range c.After.Lists[len(c.Before.Lists):] {
-		remark(cmd, "note: %[1]s is a new list, and empty: fill it with 'policer list add %[2]s %[1]s PREFIX' or 'policer list load'", l.Name, c.Device.Hook())
-	}
-}
-
-func removeList(p *policy.Policy, name string) error {
-	i, err := p.ListIndex(name)
-	if err != nil {
-		return err
-	}
-	for _, r := range p.Rules {
-		if slices.Contains(r.Match.SrcLists, name) || slices.Contains(r.Match.DstLists, name) {
-			return usagef("rule %s matches the list %s: delete that first, or change its match", r.Name, name)
-		}
-	}
-	p.Lists = slices.Delete(p.Lists, i, i+1)
-	return nil
-}
-
-// refillLines describes what the files of an apply did to the lists.
-func refillLines(changes []loader.ListChange) (lines []string) {
-	for _, c := range changes {
-		lines = append(lines, fmt.Sprintf("~ list %s: gains %s, loses %s", c.Name, report.Entries(c.Added), report.Entries(c.Removed)))
-	}
-	return lines
 }

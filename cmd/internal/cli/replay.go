@@ -87,6 +87,10 @@ func (o *replayOptions) run(cmd *cobra.Command, policyPath, capturePath string) 
 	if err := p.SetLinkSpeed(o.linkSpeed); err != nil {
 		return fmt.Errorf("%s: %w, or give --link-speed", policyPath, err)
 	}
+	// What an entry has left today says nothing about the time of the capture.
+	for i := range p.Lists {
+		dropTimes(&p.Lists[i])
+	}
 	warn(cmd, review.Warnings(p, review.Ethernet))
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
 	result, remarks, err := o.replay(cmd, p, out, policyPath, capturePath)

@@ -4,6 +4,7 @@ package review
 
 import (
 	"iter"
+	"slices"
 	"sync"
 
 	"github.com/xdp-policer/policer/policy"
@@ -18,7 +19,7 @@ func Warnings(p *policy.Policy, link Link) []string {
 	rest.checkLists()
 	rest.checkEachRule()
 	ordering.Wait()
-	return append(order.lines(), rest.lines()...)
+	return slices.Concat(order.lines(), rest.lines(), OverwideWarnings(p.Lists...))
 }
 
 // RuleWarnings lists the likely mistakes that involve the rule or group that was

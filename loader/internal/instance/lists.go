@@ -38,6 +38,21 @@ func listsOnTrial(r *record.Record) []policy.List {
 	return r.Trial.Previous.Policy.Lists
 }
 
+// HeldSlot returns where a list is kept for the policy that a trial would bring back, or -1.
+func (in *Instance) HeldSlot(device, list string) (int, error) {
+	var held ebpf.MapID
+	if err := in.ListSlots().Lookup(uint32(lists.Held), &held); errors.Is(err, ebpf.ErrKeyNotExist) {
+		return -1, nil
+	}
+	if err := in.Read(device); err != nil {
+		return -1, err
+	}
+	if i := slices.IndexFunc(listsOnTrial(in.Record), func(l policy.List) bool { return l.Name == list }); i >= 0 {
+		return lists.Held + i, nil
+	}
+	return -1, nil
+}
+
 func (in *Instance) isUndoneBy(r *record.Record) bool {
 	return in.Record.Trial != nil && in.Record.Trial.Previous == r
 }
@@ -85,7 +100,7 @@ func (in *Instance) makeListSlots(r *record.Record, old *Instance, now uint64) (
 			next[i] = inForce[j]
 		}
 		if next[i].Map == nil || l.Entries != nil && r.Policy != before {
-			if next[i], err = next[i].Refilled(l.Entries, now); err != nil {
+			if next[i], err = next[i].Refilled(lists.EntriesOf(&l, now), now); err != nil {
 				return err
 			}
 			defer next[i].Close()

@@ -10,9 +10,9 @@ import (
 )
 
 // missing counts those of the entries that would take new room. The prefixes are distinct.
-func (t Trie) missing(prefixes []netip.Prefix, until uint64) (count int, err error) {
-	for _, p := range prefixes {
-		k, _ := Entry{p, until}.stored()
+func (t Trie) missing(entries []Entry) (count int, err error) {
+	for _, e := range entries {
+		k, _ := e.stored()
 		found, err := t.has(k)
 		if err != nil {
 			return 0, err
@@ -24,9 +24,12 @@ func (t Trie) missing(prefixes []netip.Prefix, until uint64) (count int, err err
 	return count, nil
 }
 
-func (t Trie) put(prefixes []netip.Prefix, until uint64) error {
-	for _, p := range prefixes {
-		k, value := Entry{p, until}.stored()
+func (t Trie) put(entries []Entry, extend bool) error {
+	for _, e := range entries {
+		k, value := e.stored()
+		if was, _, err := t.longest(k); extend && err == nil && was&lengthMask == value&lengthMask && was > value {
+			continue
+		}
 		if err := t.Put(&k, value); err != nil {
 			return err
 		}

@@ -40,10 +40,10 @@ func TestEditsAgreeWithPlainSets(t *testing.T) {
 		switch dice.IntN(5) {
 		case 0:
 			lasts[p] = true
-			must(t, Set{trie}.Add(0, []netip.Prefix{p}, 0, now))
+			must(t, Set{trie}.Add(0, []Entry{{p, 0}}, false, now))
 		case 1, 2:
 			ends[p] = now + tick*(1+dice.Uint64N(30))
-			must(t, Set{trie}.Add(0, []netip.Prefix{p}, ends[p], now))
+			must(t, Set{trie}.Add(0, []Entry{{p, ends[p]}}, false, now))
 		default:
 			delete(lasts, p)
 			delete(ends, p)
@@ -81,7 +81,7 @@ func TestEndedEntriesAreFreedBehindLiveOnes(t *testing.T) {
 			until = 1 << 60
 		}
 		host := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)}), 32)
-		must(t, Set{trie}.Add(0, []netip.Prefix{host}, until, (i+1)*tick))
+		must(t, Set{trie}.Add(0, []Entry{{host, until}}, false, (i+1)*tick))
 	}
 	if stored, err := trie.Stored(); err != nil || stored <= longLived || stored > longLived+20 {
 		t.Errorf("%d entries take room, of which %d are live: %v", stored, longLived+1, err)

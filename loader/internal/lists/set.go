@@ -1,6 +1,7 @@
 package lists
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -47,17 +48,17 @@ func (s Set) Close() {
 
 // Store puts the lists in the slots from the first on.
 func (s Set) Store(slots *ebpf.Map, first int) error {
-	if len(s) == 0 {
-		return nil
-	}
-	// The kernel waits for running programs after each call, so one is quicker than many.
-	var keys, descriptors []uint32
+	// An array of maps takes a batch only from Linux 5.19.
 	for i, t := range s {
-		keys, descriptors = append(keys, uint32(first+i)), append(descriptors, uint32(t.FD()))
+		if err := slots.Put(uint32(first+i), t.Map); err != nil {
+			return err
+		}
 	}
-	_, err := slots.BatchUpdate(keys, descriptors, nil)
-	return err
+	return nil
 }
+
+// ErrTooMany is the error for a change after which the lists would hold more than they may.
+var ErrTooMany = &policy.Error{Message: "too many entries: the limit is 4,000,000 in all the lists of a policy"}
 
 // Stored returns the number of entries that take room in all the lists.
 func (s Set) Stored() (total int, err error) {
@@ -75,10 +76,10 @@ func (s Set) Stored() (total int, err error) {
 func (s Set) MakeRoom(more int, now uint64) error {
 	for i := 0; ; i++ {
 		switch stored, err := s.Stored(); {
-		case err != nil || stored+more <= policy.MaxListEntries:
+		case err != nil || stored+more <= policy.ListRoom:
 			return err
 		case i == len(s):
-			return &policy.Error{Message: "too many entries: the limit is 1,000,000 in all the lists of a policy"}
+			return ErrTooMany
 		}
 		if err := s[i].sweepAll(now); err != nil {
 			return err
@@ -86,27 +87,28 @@ func (s Set) MakeRoom(more int, now uint64) error {
 	}
 }
 
-// Add puts distinct prefixes in one of the lists, until a time or, with 0, to last.
-// A prefix that was timed already gets the new time.
-func (s Set) Add(list int, prefixes []netip.Prefix, until, now uint64) error {
+// Add puts entries in one of the lists. A prefix that was timed already gets the
+// new time or, with extend, the later of the two.
+func (s Set) Add(list int, entries []Entry, extend bool, now uint64) error {
+	entries = latest(entries)
 	t := s[list]
 	// Looking at several for each one added keeps the ended entries few.
-	if err := t.sweep(32+4*len(prefixes), now); err != nil {
+	if err := t.sweep(32+4*len(entries), now); err != nil {
 		return err
 	}
-	more, err := t.missing(prefixes, until)
+	more, err := t.missing(entries)
 	if err == nil {
 		err = s.MakeRoom(more, now)
 	}
 	// Making room may have freed an ended entry that is among those to add.
 	if err == nil {
-		more, err = t.missing(prefixes, until)
+		more, err = t.missing(entries)
 	}
 	if err != nil {
 		return err
 	}
-	if err = t.put(prefixes, until); err != nil {
-		left, _ := t.missing(prefixes, until)
+	if err = t.put(entries, extend); err != nil {
+		left, _ := t.missing(entries)
 		more -= left
 	}
 	return errors.Join(err, t.countStored(more))
@@ -138,13 +140,45 @@ func (t Trie) Compare(prefixes []netip.Prefix) (added, removed int, err error) {
 	return added, removed, err
 }
 
-// Refilled makes a trie with new lasting entries, and the live timed ones of t, which may be the zero Trie.
-func (t Trie) Refilled(prefixes []netip.Prefix, now uint64) (_ Trie, err error) {
-	var kept []Entry
-	if t.Map != nil {
-		if kept, err = t.read(notes); err != nil {
-			return Trie{}, err
-		}
+// latest keeps, for each prefix, its lasting entry and the timed one that ends last.
+func latest(entries []Entry) []Entry {
+	sorted := slices.Clone(entries)
+	slices.SortFunc(sorted, func(a, b Entry) int { return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(b.Until, a.Until)) })
+	return slices.CompactFunc(sorted, func(a, b Entry) bool { return a.Prefix == b.Prefix && (a.Until == 0) == (b.Until == 0) })
+}
+
+// EntriesOf returns those that a policy brings for a list, with times counted from now.
+func EntriesOf(l *policy.List, now uint64) []Entry {
+	entries := make([]Entry, 0, len(l.Entries)+len(l.Timed))
+	for _, p := range l.Entries {
+		entries = append(entries, Entry{Prefix: p})
 	}
-	return newTrie(Distinct(prefixes), slices.DeleteFunc(kept, func(e Entry) bool { return e.Until <= now }))
+	for _, e := range l.Timed {
+		entries = append(entries, Entry{e.Prefix, now + uint64(e.ExpiresIn)})
+	}
+	return entries
+}
+
+// WithTimed returns new entries together with the live timed ones of t, which may be the zero Trie.
+func (t Trie) WithTimed(entries []Entry, now uint64) (kept []Entry, err error) {
+	if t.Map != nil {
+		kept, err = t.read(notes)
+	}
+	return latest(append(slices.DeleteFunc(kept, func(e Entry) bool { return e.Until <= now }), entries...)), err
+}
+
+// Refilled makes a trie of what WithTimed returns.
+func (t Trie) Refilled(entries []Entry, now uint64) (Trie, error) {
+	entries, err := t.WithTimed(entries, now)
+	if err != nil {
+		return Trie{}, err
+	}
+	return newTrie(entries)
+}
+
+// Taken counts the entries that keep their room when those that have ended are freed.
+func (t Trie) Taken(now uint64) (int, error) {
+	stored, err := t.Stored()
+	timedEntries, readErr := t.read(notes)
+	return stored - len(slices.DeleteFunc(timedEntries, func(e Entry) bool { return e.Until > now })), errors.Join(err, readErr)
 }

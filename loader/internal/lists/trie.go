@@ -82,22 +82,19 @@ type Trie struct{ *ebpf.Map }
 func trieSpec() *ebpf.MapSpec {
 	return &ebpf.MapSpec{
 		Name: "policer_list", Type: ebpf.LPMTrie, Flags: unix.BPF_F_NO_PREALLOC,
-		KeySize: uint32(binary.Size(key{})), ValueSize: 8, MaxEntries: 2 * policy.MaxListEntries,
+		KeySize: uint32(binary.Size(key{})), ValueSize: 8, MaxEntries: 2 * policy.ListRoom,
 	}
 }
 
-func newTrie(prefixes []netip.Prefix, timedEntries []Entry) (Trie, error) {
+func newTrie(entries []Entry) (Trie, error) {
 	m, err := ebpf.NewMap(trieSpec())
 	if err != nil {
 		return Trie{}, err
 	}
-	count := len(prefixes) + len(timedEntries)
+	count := len(entries)
 	keys, values := make([]key, count+1), make([]uint64, count+1)
-	for i, p := range prefixes {
-		keys[i], values[i] = Entry{Prefix: p}.stored()
-	}
-	for i, e := range timedEntries {
-		keys[len(prefixes)+i], values[len(prefixes)+i] = e.stored()
+	for i, e := range entries {
+		keys[i], values[i] = e.stored()
 	}
 	keys[count], values[count] = noteKey(storedNote), uint64(count)
 	if _, err := m.BatchUpdate(keys, values, nil); err != nil {

@@ -9,11 +9,9 @@ import (
 	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
-	"github.com/xdp-policer/policer/policy"
 )
 
-// listed leaves room for the entry whose adding is timed.
-const listed = policy.MaxListEntries - 1
+const listed = 1_000_000
 
 func listExperiments(binary string, rounds int) []experiment {
 	return []experiment{{"Lists", "1,000,000 entries", func() ([]result, error) { return timeList(binary, rounds) }}}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
@@ -24,16 +25,22 @@ func (h *host) wantBlocked(sources string) {
 	}
 }
 
+type listEntry struct {
+	Prefix    string
+	ExpiresIn int `json:"expires_in"`
+}
+
+func (h *host) entries() (entries []listEntry) {
+	h.t.Helper()
+	must(h.t, json.Unmarshal([]byte(h.ok("list show b0 blocked --json").output()), &entries))
+	return entries
+}
+
 // listed returns the entries of the list "blocked", with a "*" after those that will expire.
 func (h *host) listed() string {
 	h.t.Helper()
-	var entries []struct {
-		Prefix    string
-		ExpiresIn int `json:"expires_in"`
-	}
-	must(h.t, json.Unmarshal([]byte(h.ok("list show b0 blocked --json").output()), &entries))
 	var words []string
-	for _, e := range entries {
+	for _, e := range h.entries() {
 		words = append(words, e.Prefix+strings.Repeat("*", min(e.ExpiresIn, 1)))
 	}
 	return strings.Join(words, " ")
@@ -192,16 +199,137 @@ func TestKillDuringListLoadLeavesTheOldEntriesOrTheNew(t *testing.T) {
 	}
 }
 
-func TestListsHoldAMillionEntriesInAll(t *testing.T) {
+// Each of these ranges is 100 prefixes.
+func hundreds(count int) string {
+	return lines("", count, func(i int) string { return fmt.Sprintf("%x::1-%[1]x:f:ffff:ffff:ffff:ffff:ffff:ffff\n", i+1) })
+}
+
+func TestListsHoldFourMillionEntriesInAll(t *testing.T) {
 	t.Parallel()
 	notWhenShort(t)
 	h := newHost(t)
 	h.ok("set b0 block --src @blocked,@spare --conform drop")
-	h.ok("list load b0 blocked " + file(t, lines("", 999_999, func(i int) string { return fmt.Sprintln(nthAddress(2 * i)) })))
-	h.ok("list add b0 spare 192.0.2.77 --for 1ms")
-	h.ok("list add b0 blocked 192.0.2.78")
-	h.ok("list add b0 blocked 192.0.2.78")
-	h.policer("list add b0 spare 192.0.2.79").exits(2).remarks("1,000,000")
-	h.policer("list load b0 spare " + file(t, "192.0.2.79")).exits(2).remarks("1,000,000")
-	h.wantBlocked(fmt.Sprintf("%s !%s 192.0.2.78 !192.0.2.79", nthAddress(2*999_998), nthAddress(2*999_998+1)))
+	h.ok("list load b0 spare " + file(t, hundreds(39_999)+lines("", 99, func(i int) string { return fmt.Sprintln(nthAddress(2 * i)) })))
+	h.ok("list add b0 blocked 192.0.2.77 --for 1ms")
+	h.ok("list add b0 spare 192.0.2.78")
+	h.ok("list add b0 spare 192.0.2.78")
+	for _, oneMore := range []string{
+		"list add b0 blocked 192.0.2.79", "list load b0 blocked " + file(t, "192.0.2.79"),
+		"apply b0 " + listPolicy(t, "192.0.2.79"), "apply b0 --dry-run " + listPolicy(t, "192.0.2.79"),
+	} {
+		h.policer(oneMore).exits(2).remarks("4,000,000")
+	}
+	h.wantBlocked(fmt.Sprintf("%s !%s 192.0.2.78 !192.0.2.79 9c3f:f::1 !9c3f:10::", nthAddress(2*98), nthAddress(2*98+1)))
+}
+
+func TestUndoneChangeLeavesWhatListCommandsDidMeanwhile(t *testing.T) {
+	t.Parallel()
+	for name, trial := range map[string]string{
+		"kept":     file(t, "lists: [{name: blocked}]\nrules: [{name: other, match: {src: '@blocked'}, conform: drop}]"),
+		"refilled": listPolicy(t, "10.0.0.9"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := newHost(t)
+			h.ok(blockListed)
+			before := h.shown()
+			h.ok("apply b0 --confirm 1s " + trial)
+			// With no timer, the change stays on trial until the next writer of the policy.
+			for _, timer := range h.leftRunning() {
+				must(t, unix.Kill(timer, unix.SIGKILL))
+			}
+			h.ok("list load b0 blocked " + file(t, "10.0.0.1\n10.0.0.2"))
+			h.ok("list add b0 blocked 10.0.0.3 --for 1h")
+			h.ok("list remove b0 blocked 10.0.0.2")
+			eventually(t, "the change is undone", func() bool { h.policer("attach b0"); return h.shown() == before })
+			h.wantListed("10.0.0.1 10.0.0.3*")
+			h.wantBlocked("10.0.0.1 !10.0.0.2 10.0.0.3 !10.0.0.9")
+		})
+	}
+}
+
+func (h *host) fed(input, args string) *process {
+	h.t.Helper()
+	p := h.command(args)
+	p.Stdin = strings.NewReader(input)
+	return h.run(p).exits(0)
+}
+
+// wantHoursLeft wants the entries of the list "blocked", each with its time left rounded up to hours.
+func (h *host) wantHoursLeft(want string) {
+	h.t.Helper()
+	var words []string
+	for _, e := range h.entries() {
+		words = append(words, fmt.Sprint(e.Prefix, "=", (e.ExpiresIn+3599)/3600))
+	}
+	if got := strings.Join(words, " "); got != want {
+		h.t.Errorf("the hours left are %q, want %q", got, want)
+	}
+}
+
+func TestTimesAsBanToolsGiveThemAndShowPrintsThem(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.ok(blockListed)
+	h.fed("10.0.0.1\n10.0.0.2,ssh\n10.0.0.3\n10.0.0.4", "list add b0 blocked - --for 7200")
+	h.ok("list add b0 blocked 10.0.0.1 10.0.0.5 --for 1h --extend")
+	h.ok("list add b0 blocked 10.0.0.2 --for 1w --extend")
+	h.ok("list add b0 blocked 10.0.0.3 --for 1h")
+	h.fed("10.0.0.4 # 1h left", "list remove b0 blocked -")
+	h.ok("list add b0 blocked 10.0.0.6 --for -1")
+	const hours = "10.0.0.1=2 10.0.0.2=168 10.0.0.3=1 10.0.0.5=1 10.0.0.6=0"
+	h.wantHoursLeft(hours)
+	wantPhrases(t, h.ok("attach b0").output(), "1 list of 5 entries")
+
+	saved := h.ok("list show b0 blocked").output()
+	h.fed("10.0.0.7\n10.0.0.8 # 1h left", "list load b0 blocked - --for 1d")
+	h.wantHoursLeft("10.0.0.7=24 10.0.0.8=1")
+	h.fed(saved, "list load b0 blocked -")
+	h.wantHoursLeft(hours)
+	h.fed("", "list load b0 blocked -")
+	h.ok("apply b0 " + listPolicy(t, saved))
+	h.wantHoursLeft(hours)
+}
+
+func TestWarningBeforeAListCutsTheHostOff(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	must(t, h.bed.Address())
+	for _, gateway := range []netip.Addr{testbed.PeerIPv4, testbed.PeerIPv6} {
+		must(t, h.namespace.Netlink.RouteAdd(&netlink.Route{LinkIndex: h.link().Attrs().Index, Gw: gateway.AsSlice()}))
+	}
+	wantQuiet := func(p *process) {
+		t.Helper()
+		if strings.Contains(p.stderr.String(), "warning") {
+			t.Errorf("%s: %s", p.Cmd, &p.stderr)
+		}
+	}
+	h.ok("set b0 friends --src @blocked")
+	wantQuiet(h.ok("list add b0 blocked 198.51.0.0/16"))
+	h.ok("apply b0 " + file(t, "lists: [{name: blocked}]\nrules: [{name: block, match: {src: '@blocked'}, conform: drop}]")).
+		remarks("198.51.0.0/16 covers the subnet of b0, 198.51.100.0/24")
+	wantQuiet(h.ok("list add b0 blocked 198.51.100.7 fe80::/10"))
+	h.ok("list add b0 blocked 198.51.100.2 --for 1h").remarks("covers the gateway of b0, 198.51.100.2")
+	h.fed("2001:db8::/32 # 5s left", "list load b0 blocked -").remarks("gateway of b0, 2001:db8:ffff::2", "subnet of b0, 2001:db8:ffff::/64")
+	h.ok("apply b0 --dry-run "+listPolicy(t, "198.51.100.0/24\n10.0.0.0/2")).remarks("covers the subnet", "0.0.0.0/2 from the line 10.0.0.0/2")
+	h.fed("10.0.0.0/2", "list add b0 blocked -").remarks("looks cut off")
+}
+
+// Linux 5.18 takes no batch for an array of maps.
+func TestListsNeedNoBatchForAnArrayOfMaps(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	for _, args := range []string{blockListed, "list load b0 blocked " + file(t, "10.0.0.1")} {
+		batches := 0
+		h.intercept(args, func(_ *os.Process, c call) unix.Errno {
+			// The first fills the list itself.
+			if c.isBPF(unix.BPF_MAP_UPDATE_BATCH) {
+				if batches++; batches > 1 {
+					return unix.EINVAL
+				}
+			}
+			return 0
+		}).exits(0)
+	}
+	h.wantBlocked("10.0.0.1")
 }
