@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 	"strings"
@@ -52,6 +53,9 @@ func parseRate(text string) (Rate, *Error) {
 		ns, ok = parsePeriod(strings.TrimSpace(period))
 	} else if kind == LinkShare {
 		ns = whole(100)
+	}
+	if days := inDays(period); kind != 0 && !ok && days != "" {
+		return Rate{}, errorf("%s has a period that must be given in days: write %s/%s", quote(text), strings.TrimSpace(amount), days)
 	}
 	if kind == 0 || !ok {
 		return Rate{}, notARate(text)
@@ -132,7 +136,7 @@ func (r Rate) problem() string {
 }
 
 // String writes the rate so that [ParseRate] reads it back exactly. Byte rates
-// are written in bits. The zero Rate is empty.
+// are written in bits, and quotas such as 500GB/30day in bytes. The zero Rate is empty.
 func (r Rate) String() string {
 	if r.Den == 0 {
 		return ""
@@ -152,7 +156,12 @@ func (r Rate) String() string {
 	case perSecond.den == 1:
 		return formatScaled(perSecond.num, unit)
 	}
-	return formatOverPeriod(perSecond, r.Unit)
+	// A count of packets over a few seconds or a single unit of time is no quota.
+	text := formatOverPeriod(perSecond, r.Unit)
+	if r.Unit == Bytes || perSecond.den > 60 && strings.HasSuffix(text, "s") {
+		return cmp.Or(formatAsQuota(r.fraction().times(whole(uint64(time.Second))), r.Unit), text)
+	}
+	return text
 }
 
 // formatOverPeriod prefers 3/min to 1/20s, but 5/8s to 2250/hour.

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -28,7 +29,7 @@ func TestRatesReadBack(t *testing.T) {
 		{"1tbit", "1tbit", Rate{Bytes, 125, 1}},
 		{"10MB/s", "80mbit", bitRate(80e6)},
 		{"64KiB/s", "524288bit", bitRate(8 << 16)},
-		{"1GB/day", "8gbit/day", Rate{Bytes, 1, 86400}},
+		{"1GB/day", "1GB/day", Rate{Bytes, 1, 86400}},
 		{"1.5bit", "90bit/min", Rate{Bytes, 3, 16e9}},
 		{"100pps", "100pps", Rate{Packets, 1, 1e7}},
 		{"2.5 kPPS", "2.5kpps", Rate{Packets, 1, 400_000}},
@@ -44,6 +45,25 @@ func TestRatesReadBack(t *testing.T) {
 		got, err := ParseRate(c.text)
 		if err != nil || got != c.want || got.String() != c.shown {
 			t.Errorf("%q: got %#v, shown as %s, %v; want %#v, shown as %s", c.text, got, got, err, c.want, c.shown)
+		}
+	}
+}
+
+func TestQuotasAreShownAsWritten(t *testing.T) {
+	for _, text := range []string{
+		"500GB/30day", "100GB/30day", "250GB/30day", "1TB/30day", "1.25TB/30day", "2TB/31day", "100GiB/30day", "1TiB/30day", "50GB/7day",
+		"25GB/day", "500MB/day", "1GB/hour", "70MB/min", "5TB/365day", "100000/30day", "1000/day",
+	} {
+		if r, err := ParseRate(text); err != nil || r.String() != text {
+			t.Errorf("%s is shown as %s, %v", text, r, err)
+		}
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 5000 {
+		text := fmt.Sprintf("%d%s/%dhour", 1+random.IntN(2000), []string{"GB", "MB", "GiB", "gbit", "000"}[random.IntN(5)], 6*(1+random.IntN(124)))
+		r, err := ParseRate(text)
+		if back, _ := ParseRate(r.String()); err != nil || back != r {
+			t.Fatalf("%s is shown as %s, which reads back as %s: %v", text, r, back, err)
 		}
 	}
 }
@@ -76,6 +96,9 @@ func TestRefusedRates(t *testing.T) {
 		"1000000000001bit":          {"1bit to 1tbit"},
 		"0.9bit":                    {"1bit to 1tbit"},
 		"1001mpps":                  {"1/day to 1000mpps"},
+		"100GB/month":               {"write 100GB/30day"},
+		"1TB / 2 Months":            {"write 1TB/60day"},
+		"5000/year":                 {"write 5000/365day"},
 		"1/2day":                    {"1/day to 1000mpps"},
 		"101%":                      {"100%"},
 		"99999999999999999999999/s": {"too many digits"},
