@@ -11,6 +11,7 @@ import (
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/compile"
+	"github.com/xdp-policer/policer/loader/internal/heap"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -22,7 +23,7 @@ type Flow struct {
 	SrcMAC, DstMAC         policy.MAC
 	// Tokens is what its committed bucket holds, in whole tokens. A group's may be negative.
 	Tokens int64
-	// Refused counts its packets with the worst outcome since it took its slot.
+	// Refused counts its packets with the worst outcome since it took its slot, but for those that only waited.
 	// It is exact up to 512, and beyond that an estimate within a few percent.
 	Refused uint64
 	// BannedFor is what is left of its ban, or 0.
@@ -67,12 +68,9 @@ func (p *Policer) Flows(name string) (iter.Seq[Flow], error) {
 	// A shared bucket leaves the count of its refusals to the counters.
 	var shared uint64
 	if c.KeyWords == 0 {
-		counters, err := p.sumCounters(c.Counters)
-		if err != nil {
+		if shared, err = p.refusals(i); err != nil {
 			return nil, err
 		}
-		worst := counters[c.WorstOutcome].Packets
-		shared = worst - min(counters[abi.CCounterIndexCOUNT_BY_GROUP].Packets, worst)
 	}
 	layout := compile.StoredLayout(rule.Per, c)
 	return func(yield func(Flow) bool) {
@@ -87,6 +85,22 @@ func (p *Policer) Flows(name string) (iter.Seq[Flow], error) {
 			}
 		}
 	}, nil
+}
+
+// refusals counts the packets that a level's own bucket refused. Where they may wait,
+// those that did so have the worst outcome too, so only the dropped ones count.
+func (p *Policer) refusals(i int) (uint64, error) {
+	c := &p.instance.Rules[i]
+	counters, err := p.sumCounters(c.Counters)
+	var more heap.Counters
+	if err == nil && c.MoreCounters != 0 {
+		more, err = p.sumCounters(c.MoreCounters)
+	}
+	refused := counters[c.WorstOutcome].Packets
+	if p.entries[i].Exceed.Do == policy.Delay || more[abi.CCounterIndexMORE_DELAYED].Packets > 0 {
+		refused = counters[abi.CCounterIndexCOUNT_DROPPED].Packets
+	}
+	return refused - min(counters[abi.CCounterIndexCOUNT_BY_GROUP].Packets, refused), err
 }
 
 // Tables counts the flows in every flow table.

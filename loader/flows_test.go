@@ -44,6 +44,24 @@ func TestFlowsShowEachKindOfKey(t *testing.T) {
 	}
 }
 
+func TestPacketsThatWaitAreNotRefused(t *testing.T) {
+	const shaper = "exceed: delay, queue: fifo, max-delay: 3s"
+	s := newSimulator(t, policyOf(t, `
+groups: [{name: group, rate: 1pps, burst: 1}]
+rules:
+  - {name: shared, match: {dport: 1}, rate: 1pps, burst: 1, `+shaper+`}
+  - {name: each, match: {dport: 2}, per: src, rate: 1pps, burst: 1, `+shaper+`}
+  - {name: below, parent: group, `+shaper+`}`), 64)
+	e := engine{t, s.Run, s.Counters, s.Apply}
+	for port, level := range map[uint16]string{1: "shared", 2: "each", 3: "group"} {
+		// One leaves at once, and three wait.
+		expectEqual(t, "packets passed by "+level, e.passes(0, wire{dport: port}.bytes(), 10), 4)
+		flows, err := s.View(t, 0).Flows(level)
+		must(t, err)
+		expectEqual(t, "packets refused by "+level, slices.Collect(flows)[0].Refused, 6)
+	}
+}
+
 func TestRefusalsAreEstimatedClosely(t *testing.T) {
 	const refused = 20_000
 	s := newSimulator(t, policyOf(t, oneRule("per: src, rate: 1/day, burst: 1")), 64)
