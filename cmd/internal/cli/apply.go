@@ -18,6 +18,7 @@ func newApplyCommand() *cobra.Command {
 	var (
 		options     loader.Options
 		mostRemoved = math.MaxInt
+		fullDiff    bool
 	)
 	cmd := &cobra.Command{
 		Use:   "apply DEV FILE",
@@ -59,10 +60,15 @@ in time, even if the connection to this machine has dropped.`,
 			if err != nil {
 				return err
 			}
-			return reportApply(cmd, change, options, room)
+			detail := review.Brief
+			if fullDiff {
+				detail = review.Full
+			}
+			return reportApply(cmd, change, options, append(room, review.Diff(change.Before, change.After, detail)...))
 		},
 	}
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "print what would change, and change nothing")
+	cmd.Flags().BoolVar(&fullDiff, "full-diff", false, "print every change, and not only the first 50 of each kind")
 	cmd.Flags().DurationVar(&options.ConfirmWithin, "confirm", 0, "put the previous policy back unless confirmed within `TIME`, such as 60s")
 	completeFlag(cmd, "confirm", "30s", "60s", "5m")
 	cmd.Flags().Func("max-removed", "refuse a file that would remove more than `N` rules, as one cut short does", func(text string) (err error) {
@@ -97,7 +103,6 @@ func reportApply(cmd *cobra.Command, c *loader.Change, o loader.Options, lines [
 		announceAttach(cmd, c)
 	}
 	warn(cmd, review.Warnings(c.After, review.LinkOf(c.Device)))
-	lines = append(lines, review.Diff(c.Before, c.After)...)
 	lines = append(lines, refillLines(c.Lists())...)
 	if len(lines) == 0 {
 		lines = []string{"no changes"}

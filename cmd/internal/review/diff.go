@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -13,21 +14,27 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-const (
-	changesOfAKind = 50
-	itemsOfAList   = 6
+const itemsOfAList = 6
+
+// Detail is how many changes of a kind, and items of a list, a diff spells out.
+type Detail struct{ changes, items int }
+
+// A diff is either short enough to read on a terminal, or whole.
+var (
+	Brief = Detail{50, itemsOfAList}
+	Full  = Detail{math.MaxInt, math.MaxInt}
 )
 
 // Diff returns a line for each change from one policy to another: + added,
-// - removed, ~ changed and > moved. Of each kind, it spells out the first 50.
-func Diff(before, after *policy.Policy) []string {
+// - removed, ~ changed and > moved.
+func Diff(before, after *policy.Policy, d Detail) []string {
 	var lines []string
 	if before.PassMalformed != after.PassMalformed {
 		fate := map[bool]string{false: "drop", true: "pass"}
 		lines = append(lines, "~ malformed: "+fate[before.PassMalformed]+" -> "+fate[after.PassMalformed])
 	}
 	groups, rules := pair(before.Groups, after.Groups), pair(before.Rules, after.Rules)
-	return slices.Concat(lines, listEdits(before.Lists, after.Lists), groups.edits("group"), rules.edits("rule"), rules.moves())
+	return slices.Concat(lines, listEdits(before.Lists, after.Lists), d.edits(groups, "group"), d.edits(rules, "rule"), d.moves(rules))
 }
 
 // listEdits compares the declarations, since the entries are no part of a policy in force.
@@ -79,58 +86,58 @@ func pair(before, after []policy.Rule) pairing {
 	return p
 }
 
-func (p pairing) edits(noun string) []string {
+func (d Detail) edits(p pairing, noun string) []string {
 	return slices.Concat(
-		firstFew(p.removed, changesOfAKind, "- and %d more "+noun+"s", func(i int) string {
+		firstFew(p.removed, d.changes, "- and %d more "+noun+"s", func(i int) string {
 			return "- " + noun + " " + p.before[i].Name
 		}),
-		firstFew(p.added, changesOfAKind, "+ and %d more "+noun+"s", func(i int) string {
-			return "+ " + noun + " " + p.after[i].Name + settings(&p.after[i])
+		firstFew(p.added, d.changes, "+ and %d more "+noun+"s", func(i int) string {
+			return "+ " + noun + " " + p.after[i].Name + d.settings(&p.after[i])
 		}),
-		firstFew(p.changed, changesOfAKind, "~ and %d more "+noun+"s", func(i int) string {
-			return "~ " + noun + " " + p.after[i].Name + ": " + changedKeys(&p.before[p.origin[i]], &p.after[i])
+		firstFew(p.changed, d.changes, "~ and %d more "+noun+"s", func(i int) string {
+			return "~ " + noun + " " + p.after[i].Name + ": " + d.changedKeys(&p.before[p.origin[i]], &p.after[i])
 		}),
 	)
 }
 
-func settings(r *policy.Rule) string {
+func (d Detail) settings(r *policy.Rule) string {
 	text, separator := "", ": "
 	for key, value := range r.Settings() {
-		text, separator = text+separator+key+" "+shortList(strings.Split(value, ",")), ", "
+		text, separator = text+separator+key+" "+d.shortList(strings.Split(value, ",")), ", "
 	}
 	return text
 }
 
-func shortList(items []string) string {
-	if len(items) > itemsOfAList {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:itemsOfAList], ","), len(items)-itemsOfAList)
+func (d Detail) shortList(items []string) string {
+	if len(items) > d.items {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:d.items], ","), len(items)-d.items)
 	}
 	return strings.Join(items, ",")
 }
 
-func changedKeys(before, after *policy.Rule) string {
+func (d Detail) changedKeys(before, after *policy.Rule) string {
 	was, is := maps.Collect(before.Settings()), maps.Collect(after.Settings())
 	var changes []string
 	for _, k := range policy.Keys() {
 		if was[k.Name] != is[k.Name] {
-			changes = append(changes, k.Name+" "+changedValue(cmp.Or(was[k.Name], "(unset)"), cmp.Or(is[k.Name], "(unset)")))
+			changes = append(changes, k.Name+" "+d.changedValue(cmp.Or(was[k.Name], "(unset)"), cmp.Or(is[k.Name], "(unset)")))
 		}
 	}
 	return strings.Join(changes, ", ")
 }
 
 // changedValue gives both values or, between long lists, the items that came and went.
-func changedValue(was, is string) string {
+func (d Detail) changedValue(was, is string) string {
 	old, now := strings.Split(was, ","), strings.Split(is, ",")
 	if min(len(old), len(now)) < itemsOfAList {
-		return shortList(old) + " -> " + shortList(now)
+		return d.shortList(old) + " -> " + d.shortList(now)
 	}
 	var changes []string
 	if gained := without(now, old); len(gained) > 0 {
-		changes = append(changes, "gains "+shortList(gained))
+		changes = append(changes, "gains "+d.shortList(gained))
 	}
 	if lost := without(old, now); len(lost) > 0 {
-		changes = append(changes, "loses "+shortList(lost))
+		changes = append(changes, "loses "+d.shortList(lost))
 	}
 	return cmp.Or(strings.Join(changes, " and "), "lists the same values differently")
 }
@@ -148,42 +155,26 @@ func without(items, unwanted []string) (rest []string) {
 	return rest
 }
 
-func (p pairing) moves() []string {
-	return firstFew(moved(p.origin), changesOfAKind, "> and %d more rules", func(i int) string {
+// moves puts last the rules that passed only rules with which they have no packet in common.
+func (d Detail) moves(p pairing) []string {
+	var weighty, idle []int
+	if weighty = moved(p.origin); weighty == nil {
+		return nil
+	}
+	if crossed := p.crossed(); crossed != nil {
+		idle = slices.DeleteFunc(slices.Clone(weighty), func(i int) bool { return crossed[i] })
+		weighty = slices.DeleteFunc(weighty, func(i int) bool { return !crossed[i] })
+	}
+	describe := func(i int) string {
 		if i == 0 {
 			return "> rule " + p.after[i].Name + ": now first"
 		}
 		return "> rule " + p.after[i].Name + ": now after " + p.after[i-1].Name
-	})
-}
-
-// moved returns the fewest rules whose moving explains the new order: those
-// outside a longest run, gaps allowed, of rising origins.
-func moved(origin []int) (indexes []int) {
-	var ends []int // ends[n] is the lowest origin that ends a run of n+1
-	runBefore := make([]int, len(origin))
-	for i, old := range origin {
-		if old < 0 {
-			continue
-		}
-		n, _ := slices.BinarySearch(ends, old)
-		if runBefore[i] = n; n == len(ends) {
-			ends = append(ends, old)
-		}
-		ends[n] = old
 	}
-	wanted := len(ends) - 1
-	for i, old := range slices.Backward(origin) {
-		switch {
-		case old < 0:
-		case runBefore[i] == wanted:
-			wanted--
-		default:
-			indexes = append(indexes, i)
-		}
-	}
-	slices.Reverse(indexes)
-	return indexes
+	return slices.Concat(
+		firstFew(weighty, d.changes, "> and %d more rules", describe),
+		firstFew(idle, d.changes, "> and %d more rules, which changes no verdict", func(i int) string { return describe(i) + ", which changes no verdict" }),
+	)
 }
 
 // firstFew describes the first items, and counts the rest.
