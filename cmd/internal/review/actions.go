@@ -23,6 +23,10 @@ func (v *reviewer) checkActions(r *policy.Rule, has contents) {
 	case r.Overhead != 0 && !v.countsBytes(r):
 		v.add(r, nil, "the overhead of rule %s has no effect, because neither it nor a group above counts bytes: remove it", r.Name)
 	}
+	if r.Observe && r.Parent != "" {
+		v.add(r, v.groups[r.Parent].Rule, "rule %s only observes, so it takes no tokens from group %s, and its counters do not show what that group would refuse: "+
+			"try the policy without observe in 'policer replay'", r.Name, r.Parent)
+	}
 	if r.Ban != 0 && r.Rate.Unit != policy.Packets && has&hasTCPData != 0 {
 		v.add(r, nil, "rule %s bans every long TCP transfer, because TCP speeds up until a packet is refused: ban on a rate of SYNs, or give it a proto other than tcp", r.Name)
 	}

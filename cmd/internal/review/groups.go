@@ -46,7 +46,8 @@ func (v *reviewer) checkReach(r *policy.Rule) {
 			exceeds := func(limit policy.Rate) bool {
 				return limit == policy.Rate{} || v.atLeast(r, d.rate, limit.Unit) > perSecond(limit)*(1+roundingError)
 			}
-			if d.rate.Den != 0 && exceeds(g.Rate) && splitsFiner(r.Per, g.Per) && !slices.ContainsFunc(guarantees, func(assured policy.Rate) bool { return !exceeds(assured) }) {
+			if d.rate.Den != 0 && exceeds(g.Rate) && !v.burstCarries(g, r, d.rate) &&
+				splitsFiner(r.Per, g.Per) && !slices.ContainsFunc(guarantees, func(assured policy.Rate) bool { return !exceeds(assured) }) {
 				v.add(r, g.Rule, "%s can never reach its %s of %s, because group %s above it allows only %s: lower the one, or raise the other",
 					r.Name, d.key, d.rate, g.Name, g.Rate)
 				return
@@ -54,6 +55,13 @@ func (v *reviewer) checkReach(r *policy.Rule) {
 		}
 		guarantees = append(guarantees, g.Guarantee)
 	}
+}
+
+// burstCarries reports whether a group was given a burst that holds a second or more of a rule's
+// rate. That is a burst plan or a quota, in which the rule's rate is the speed while the burst lasts.
+func (v *reviewer) burstCarries(g *group, r *policy.Rule, rate policy.Rate) bool {
+	tokens := depths(g.Rule)[committed].seconds() * perSecond(g.Rate)
+	return g.Burst != policy.Burst{} && tokens*(1+roundingError) >= v.atLeast(r, rate, g.Rate.Unit)
 }
 
 // splitsFiner reports whether each flow under one key lies within a single flow under the other.

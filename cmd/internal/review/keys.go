@@ -125,14 +125,6 @@ func (v *reviewer) checkUnmatchable(r *policy.Rule) {
 	}
 }
 
-// checkLengths catches a thousands separator, which makes a list of one number.
-func (v *reviewer) checkLengths(r *policy.Rule) {
-	if i := slices.IndexFunc(r.Match.Length, func(l policy.Range) bool { return l.Last < ethernetHeader }); i >= 0 {
-		v.add(r, nil, "length %s of rule %s never matches, because no packet is so short: a comma parts two lengths, so write 1500 and not 1,500",
-			report.Setting(&policy.Rule{Match: policy.Match{Length: r.Match.Length[i : i+1]}}, "length"), r.Name)
-	}
-}
-
 func (v *reviewer) checkLists() {
 	named := map[string]bool{}
 	for i := range v.Rules {

@@ -24,29 +24,35 @@ func FirstHider(rules []policy.Rule, m *policy.Match) int {
 }
 
 // OrderOf tells of the earlier rules that take packets from the rule at an index,
-// and of the later ones that it hides. What is not likely a mistake is only a note.
+// and of the later ones that it hides or takes an address or port from.
+// What is not likely a mistake is only a note.
 func OrderOf(rules []policy.Rule, at int) (warnings []string, note string) {
 	var (
 		maker  packets.Maker
 		region packets.Region
-		found  findings
 		takers []string
 		wider  *policy.Rule
 		hidden bool
 	)
-	r := &rules[at]
-	own, role := maker.Append(nil, &r.Match), roleOf(r)
+	r, found := &rules[at], newOrderSearch(&reviewer{Policy: &policy.Policy{Rules: rules}})
+	own := maker.Append(nil, &r.Match)
+	found.regions[at] = own
 	for i := range rules {
-		switch region = maker.Append(region[:0], &rules[i].Match); {
+		region = maker.Append(region[:0], &rules[i].Match)
+		switch found.regions[i] = region; {
+		case i == at:
+			found.regions[at] = own
 		case i > at && own.Covers(region):
 			found.hidden(&rules[i], r)
-		case i >= at || hidden:
+		case hidden || !region.Meets(own):
+		case i > at:
+			found.checkItemsBehind(at, i)
 		case region.Covers(own):
 			found.hidden(r, &rules[i])
 			hidden = true
-		case region.Meets(own):
+		case !found.checkItemsBehind(i, at):
 			takers = append(takers, rules[i].Name)
-			if wider == nil && (placed{&rules[i].Match, roleOf(&rules[i]), region}).standsInTheWayOf(placed{&r.Match, role, own}) {
+			if wider == nil && found.placed(i).standsInTheWayOf(found.placed(at)) {
 				wider = &rules[i]
 			}
 		}
@@ -81,13 +87,18 @@ type orderSearch struct {
 	items   []packets.Span
 }
 
-func (v *reviewer) checkOrder() {
-	s := orderSearch{reviewer: v, regions: make([]packets.Region, len(v.Rules)), roles: make([]role, len(v.Rules))}
-	s.cells = make(map[cell][]int32, len(v.Rules))
+func newOrderSearch(v *reviewer) *orderSearch {
+	s := &orderSearch{reviewer: v, regions: make([]packets.Region, len(v.Rules)), roles: make([]role, len(v.Rules))}
 	for i := range v.Rules {
 		s.roles[i] = roleOf(&v.Rules[i])
 	}
-	exceptions := newExceptions(&s)
+	return s
+}
+
+func (v *reviewer) checkOrder() {
+	s := newOrderSearch(v)
+	s.cells = make(map[cell][]int32, len(v.Rules))
+	exceptions := newExceptions(s)
 	// Making the regions takes as long as the search, so another CPU does it.
 	var making sync.WaitGroup
 	defer making.Wait()
@@ -136,6 +147,12 @@ type takenItems struct {
 	// first is the first that the earlier rule treats otherwise.
 	first string
 	taker *policy.Rule
+}
+
+// checkItemsBehind is checkItems against a single earlier rule.
+func (s *orderSearch) checkItemsBehind(earlier, later int) bool {
+	s.filed = append(s.filed[:0], int32(earlier))
+	return s.checkItems(later)
 }
 
 // checkItems looks for taken items, and reports whether it warned.

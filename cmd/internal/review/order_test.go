@@ -232,3 +232,20 @@ func TestListsAndMACsNameSendersToo(t *testing.T) {
 		}
 	}
 }
+
+func TestSetTellsOfAnAddressThatTwoRulesHave(t *testing.T) {
+	for _, c := range []struct{ first, second, want string }{
+		{"dst: 10.0.0.1", "dst: [10.0.0.1, 10.0.0.2]", "dst 10.0.0.1 of rule b never matches, because the earlier rule a"},
+		{"dst: [10.0.0.1, '::1']", "dst: [10.0.0.2, '::1']", "dst ::1 of rule b never matches, because the earlier rule a"},
+		{"src: 10.0.0.0/24", "src: [10.0.0.1, 10.0.1.1]", "src 10.0.0.1 of rule b never matches, because the earlier rule a"},
+		{"dst: 10.0.0.1", "dst: [10.0.0.0/24, '::1']", ""},
+		{"dst: 10.0.0.1, dport: 22", "dst: [10.0.0.1, 10.0.0.2]", ""},
+	} {
+		rules := parse(t, fmt.Sprintf("rules: [{name: a, match: {%s}, rate: 1mbit}, {name: b, match: {%s}, rate: 2mbit}]", c.first, c.second)).Rules
+		for at := range rules {
+			if got, _ := OrderOf(rules, at); len(got) != min(len(c.want), 1) || !strings.Contains(strings.Join(got, ""), c.want) {
+				t.Errorf("setting %s of {%s} and {%s}: got %q, want %q", rules[at].Name, c.first, c.second, got, c.want)
+			}
+		}
+	}
+}

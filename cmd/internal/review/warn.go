@@ -22,6 +22,13 @@ func Warnings(p *policy.Policy, link Link) []string {
 	return slices.Concat(order.lines(), rest.lines(), OverwideWarnings(p.Lists...))
 }
 
+// OrderWarnings lists only the rules and addresses that earlier rules take packets from by mistake.
+func OrderWarnings(p *policy.Policy) []string {
+	v := &reviewer{Policy: p}
+	v.checkOrder()
+	return v.lines()
+}
+
 // RuleWarnings lists the likely mistakes that involve the rule or group that was
 // just set, apart from those of order.
 func RuleWarnings(p *policy.Policy, name string, link Link) []string {
