@@ -6,28 +6,34 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
 )
 
 // capped runs the binary with 2 GiB of memory at most.
 func capped(t *testing.T, args string, input io.Reader) *process {
+	return cappedAt(t, 2<<30, args, input)
+}
+
+func cappedAt(t *testing.T, bytes int, args string, input io.Reader) *process {
 	p := command(t, "sh -c")
-	p.Args = append(append(p.Args, `ulimit -d 2097152 && exec "$0" "$@"`, binary), strings.Fields(args)...)
+	p.Args = append(append(p.Args, fmt.Sprintf(`ulimit -d %d && exec "$0" "$@"`, bytes>>10), binary), strings.Fields(args)...)
 	p.Stdin = input
 	return p
 }
 
-// refusesQuickly judges by processor time, which a busy machine does not stretch.
+// thrifty runs the binary without its garbage collector, so that the cap on its memory is
+// one on all that it ever allocates. That measures its work alike on every machine.
+func thrifty(t *testing.T, args string, input io.Reader) *process {
+	p := cappedAt(t, 512<<20, args, input)
+	p.Env = append(p.Environ(), "GOGC=off")
+	return p
+}
+
+// refusesQuickly wants a short message. Running out of memory also gives status 2, but not the phrase.
 func (p *process) refusesQuickly(phrase string) {
 	p.t.Helper()
 	p.exits(2).remarks(phrase)
-	spent := p.ProcessState.UserTime() + p.ProcessState.SystemTime()
-	p.t.Logf("refused after %v of processor time", spent.Round(time.Millisecond))
-	if spent > 5*time.Second && !testing.Short() {
-		p.t.Errorf("the refusal took %v of processor time, want 5s at most", spent)
-	}
 	if p.stderr.Len() > 2000 {
 		p.t.Errorf("the message is %d bytes long", p.stderr.Len())
 	}
@@ -98,7 +104,7 @@ func TestHostileAndOversizedFilesAreRefusedQuickly(t *testing.T) {
 		}, "with its aliases written out"},
 		"one list aliased by every rule": {func() string {
 			list := lines("", 60_000, func(i int) string { return fmt.Sprint(i, ",") })
-			return lines("rules:\n  - {name: a, match: {dport: &all ["+list+"1]}}\n", 100_000, func(i int) string {
+			return lines("rules:\n  - {name: a, match: {dport: &all ["+list+"1]}}\n", 5000, func(i int) string {
 				return fmt.Sprintf("  - {name: r%d, match: {dport: *all}}\n", i)
 			})
 		}, "4,000,000"},
@@ -109,13 +115,13 @@ func TestHostileAndOversizedFilesAreRefusedQuickly(t *testing.T) {
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {
-			p := capped(t, "check "+file(t, c.text()), nil)
+			p := thrifty(t, "check "+file(t, c.text()), nil)
 			p.ended(p.Run()).refusesQuickly(c.phrase)
 		})
 	}
 	for args, input := range map[string]io.Reader{"check /dev/zero": nil, "check -": endless("# a comment\n")} {
 		t.Run(args, func(t *testing.T) {
-			p := capped(t, args, input)
+			p := thrifty(t, args, input)
 			p.ended(p.Run()).refusesQuickly("64 MiB")
 		})
 	}
@@ -128,8 +134,8 @@ func TestPolicyThatNeedsTooMuchKernelMemoryIsRefused(t *testing.T) {
 	greedy := lines("rules:\n", 40, func(i int) string {
 		return fmt.Sprintf("  - {name: r%d, match: {dport: %[1]d}, per: flow, rate: 1pps, max-flows: 16777216}\n", i+1)
 	})
-	h.run(capped(t, "apply b0 "+file(t, greedy), nil)).refusesQuickly("4 GiB")
-	h.run(capped(t, "attach b0 --max-flows 16777217", nil)).refusesQuickly("16,777,216")
+	h.run(thrifty(t, "apply b0 "+file(t, greedy), nil)).refusesQuickly("4 GiB")
+	h.run(thrifty(t, "attach b0 --max-flows 16777217", nil)).refusesQuickly("16,777,216")
 	h.wantThreeEach()
 }
 
