@@ -1,24 +1,30 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/text/encoding/htmlindex"
 
+	"github.com/xdp-policer/policer/cmd/internal/review"
 	"github.com/xdp-policer/policer/cmd/internal/subscribers"
+	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
 
 type importFlags struct {
-	base, network string
-	direction     subscribers.Direction
-	mappings      []subscribers.Mapping
-	defaults      ruleFlags
-	options       subscribers.Options
+	base, after, network string
+	direction            subscribers.Direction
+	mappings             []subscribers.Mapping
+	defaults             ruleFlags
+	options              subscribers.Options
 }
 
 func newImportCommand() *cobra.Command {
@@ -30,10 +36,10 @@ func newImportCommand() *cobra.Command {
 for each row. The header names policy keys, such as name, dst, rate and parent.
 Rows with one name merge. A key's flag gives it to the rows that have no value for it.
 
-With --libreqos, FILE is a ShapedDevices.csv: each circuit becomes a rule, and each
-node a fair group.
+A row that others name as their parent becomes a fair group. With --libreqos, FILE
+is a ShapedDevices.csv: each circuit becomes a rule, and each node such a group.
 
-It needs no privileges, and prints nothing if a cell is bad.`,
+It needs no privileges. If cells are bad, it names the first 20 and prints no policy.`,
 		Example: `  policer import subscribers.csv --base towers.yaml > eth0.yaml
   policer import billing.csv --column Account=name --column IP=dst --column 'Down Mbps=rate:mbit'
   policer import ShapedDevices.csv --libreqos network.json --for download`,
@@ -46,18 +52,45 @@ It needs no privileges, and prints nothing if a cell is bad.`,
 			if err != nil {
 				return err
 			}
-			warn(cmd, warnings)
-			_, err = p.WriteTo(cmd.OutOrStdout())
-			return err
+			return printImported(cmd, p, warnings)
 		},
 	}
 	f.addTo(cmd)
 	return cmd
 }
 
+// printImported prints no policy that check would refuse.
+func printImported(cmd *cobra.Command, p *policy.Policy, warnings []string) error {
+	var (
+		ofOrder []string
+		judging errgroup.Group
+	)
+	judging.Go(func() error {
+		_, err := loader.Memory(p, policy.DefaultMaxFlows)
+		ofOrder = review.OrderWarnings(p)
+		return err
+	})
+	text, err := subscribers.Print(p)
+	if err = cmp.Or(err, judging.Wait()); err != nil {
+		return err
+	}
+	warn(cmd, append(warnings, ofOrder...))
+	_, err = cmd.OutOrStdout().Write(text)
+	return err
+}
+
 func (f *importFlags) addTo(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.base, "base", "", "start from the groups and rules of this `POLICY` file")
+	flags.StringVar(&f.after, "after", "", "end with the rules of this `POLICY` file, such as a catch-all")
+	flags.BoolVar(&f.options.SkipBad, "skip-bad", false, "leave out the rows that have a bad cell, with a warning")
+	flags.Func("encoding", "the table's `ENCODING`, such as windows-1252 (default UTF-8)", func(text string) (err error) {
+		if f.options.Encoding, err = htmlindex.Get(text); err != nil {
+			return errors.New("use a name that browsers know, such as windows-1252, windows-1251, iso-8859-2 or shift_jis")
+		}
+		return nil
+	})
+	completeFlag(cmd, "encoding", "windows-1250", "windows-1251", "windows-1252", "iso-8859-2", "iso-8859-15", "shift_jis", "gbk")
 	flags.Func("column", "feed a column to a key: `HEADING=KEY[:UNIT]`, or HEADING=- for none; may be repeated", func(text string) error {
 		m, err := subscribers.ParseMapping(text)
 		f.mappings = append(f.mappings, m)
@@ -84,21 +117,27 @@ func (f *importFlags) addTo(cmd *cobra.Command) {
 }
 
 func (f *importFlags) prepare(cmd *cobra.Command, table string) error {
+	piped := slices.DeleteFunc([]string{table, f.base, f.after, f.network}, func(path string) bool { return path != "-" })
 	switch {
 	case (f.network == "") != (f.direction == ""):
 		return usagef("--libreqos and --for go together, as in --libreqos network.json --for download")
 	case f.network != "" && f.mappings != nil:
 		return usagef("--column cannot go with --libreqos, whose columns are fixed")
-	case table == "-" && (f.base == "-" || f.network == "-") || f.base == "-" && f.network == "-":
+	case len(piped) > 1:
 		return usagef("only one file can be standard input")
-	case f.base != "":
-		base, err := readPolicy(cmd, f.base)
-		if err != nil {
-			return err
-		}
-		f.options.Base = *base
 	}
-	return f.defaults.applyTo(&f.options.Defaults)
+	return cmp.Or(readIfGiven(cmd, f.base, &f.options.Base), readIfGiven(cmd, f.after, &f.options.After), f.defaults.applyTo(&f.options.Defaults))
+}
+
+func readIfGiven(cmd *cobra.Command, path string, into *policy.Policy) error {
+	if path == "" {
+		return nil
+	}
+	p, err := readPolicy(cmd, path)
+	if err == nil {
+		*into = *p
+	}
+	return err
 }
 
 func (f *importFlags) convert(cmd *cobra.Command, path string) (*policy.Policy, []string, error) {

@@ -22,7 +22,7 @@ const (
 // oneLine gives text one spelling, whichever system typed it.
 func oneLine(cell string) (string, error) {
 	if !utf8.ValidString(cell) {
-		return "", fmt.Errorf("%.80q is not UTF-8: save the table as CSV UTF-8", cell)
+		return "", fmt.Errorf("%.80q is not UTF-8: %s", cell, encodingRemedy)
 	}
 	return norm.NFC.String(strings.Join(strings.Fields(cell), " ")), nil
 }

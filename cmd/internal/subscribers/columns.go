@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	nameKey = "name"
+	nameKey, parentKey, descriptionKey = "name", "parent", "description"
 	// ignoredKey maps a column to nothing.
 	ignoredKey = "-"
 )
@@ -66,7 +66,7 @@ func isName(c column) bool { return c.key == nameKey }
 func (t *table) columns(mappings []Mapping) (names int, others []column, unused []string, err error) {
 	for _, m := range mappings {
 		if !slices.ContainsFunc(t.header, func(heading string) bool { return fold(heading) == fold(m.heading) }) {
-			return 0, nil, nil, t.errorf("there is no column %q: the header has %.40q", m.heading, t.header)
+			return 0, nil, nil, t.errorf("there is no column %q: the header has %.40q%s", m.heading, t.header, encodingHint(t.body))
 		}
 	}
 	names = -1

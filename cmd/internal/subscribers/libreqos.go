@@ -1,10 +1,8 @@
 package subscribers
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
-	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -24,14 +22,12 @@ const (
 type circuits struct {
 	*roster
 	network *network
-	mark    Decimal
 
 	columns []column
 	// These are columns too, and -1 where the file has none.
-	id, anchorID, parentID, parent, comment int
+	id, anchorID, parentID, parent, comment, minimum, maximum int
 
-	nodeOf  map[*entry]*node
-	orphans []int
+	nodeOf map[*entry]*node
 }
 
 // LibreQoS reads that project's ShapedDevices.csv and network.json, and returns as [Plain] does.
@@ -40,37 +36,56 @@ func LibreQoS(devices, topology File, direction Direction, o Options) (*policy.P
 	if err != nil {
 		return nil, nil, err
 	}
-	t, err := openTable(devices, func(heading string) bool { return fold(heading) == "circuit-id" }, "Circuit ID")
+	t, err := openTable(devices, &o, func(heading string) bool { return headingKey(heading) == "circuitid" && heading[0] != '#' }, "Circuit ID")
 	if err != nil {
 		return nil, nil, err
 	}
-	c := &circuits{roster: newRoster(t), network: n, mark: o.Decimal, nodeOf: map[*entry]*node{}}
 	// LibreQoS reads only points. Another separator shows that a spreadsheet has been at the file.
-	if t.reader.Comma == ',' && c.mark == 0 {
-		c.mark = Point
+	if t.reader.Comment = '#'; t.reader.Comma == ',' && o.Decimal == 0 {
+		o.Decimal = Point
 	}
+	c := &circuits{roster: newRoster(t, o), network: n, nodeOf: map[*entry]*node{}}
+	c.isLenient = true
 	if err := c.findColumns(direction); err != nil {
 		return nil, nil, err
 	}
-	if err := t.eachRow(c.addDevice); err != nil {
-		return nil, nil, err
+	t.eachRow(c.addDevice)
+	p, warnings, err := c.finish(c.draft())
+	if invalid, ok := errors.AsType[*policy.Error](err); ok && invalid.File == "" && invalid.Key == parentKey {
+		err = n.errorf(`%v; a node with "virtual": true takes up no level`, err)
 	}
-	return c.policy(o)
+	return p, warnings, err
+}
+
+var notAlphanumeric = regexp.MustCompile(`[^a-z0-9]+`)
+
+// headingKey is the same for all the headings that LibreQoS takes for one column.
+func headingKey(heading string) string {
+	key := notAlphanumeric.ReplaceAllString(strings.ToLower(heading), "")
+	switch key {
+	case "id":
+		return "anchornodeid"
+	case "downloadmin", "downloadmax", "uploadmin", "uploadmax":
+		return key + "mbps"
+	}
+	return key
 }
 
 // findColumns goes by heading, since releases differ in the columns between.
 func (c *circuits) findColumns(direction Direction) error {
-	find := func(heading string) int {
-		return slices.IndexFunc(c.header, func(h string) bool { return fold(h) == fold(heading) })
+	headed := map[string]int{}
+	for i, heading := range c.header {
+		headed[headingKey(heading)] = i + 1
 	}
-	c.id, c.parent, c.comment = find("Circuit ID"), find("Parent Node"), find("Comment")
-	c.anchorID, c.parentID = find("Anchor Node ID"), find("Parent Node ID")
+	find := func(heading string) int { return headed[headingKey(heading)] - 1 }
 	addresses, way := "dst", "Download"
 	if direction == Upload {
 		addresses, way = "src", "Upload"
 	}
+	c.id, c.parent, c.comment = find("Circuit ID"), find("Parent Node"), find("Comment")
+	c.anchorID, c.parentID, c.minimum, c.maximum = find("Anchor Node ID"), find("Parent Node ID"), find(way+" Min"), find(way+" Max")
 	for _, m := range []Mapping{
-		{"Circuit Name", "description", ""}, {"IPv4", addresses, ""}, {"IPv6", addresses, ""},
+		{"Circuit Name", descriptionKey, ""}, {"IPv4", addresses, ""}, {"IPv6", addresses, ""},
 		{way + " Min Mbps", "guarantee", "mbit"}, {way + " Max Mbps", "rate", "mbit"}, {"Parent Node", ignoredKey, ""},
 	} {
 		if i := find(m.heading); i < 0 {
@@ -79,103 +94,86 @@ func (c *circuits) findColumns(direction Direction) error {
 			c.columns = append(c.columns, column{i, m.key, m.unit})
 		}
 	}
+	slices.SortFunc(c.columns, func(a, b column) int { return a.index - b.index })
 	return nil
 }
 
-func (c *circuits) addDevice(r row) error {
+func (c *circuits) addDevice(r row) {
 	if strings.HasPrefix(r.cells[0], "#") {
-		return nil
+		return
 	}
-	// A comment may have bare commas. Cells that a comma moved there would start with a number.
-	if c.comment < 0 || r.cells[c.comment] == "" || leadingNumber.MatchString(r.cells[c.comment]) {
-		if err := c.checkWidth(r); err != nil {
-			return err
-		}
+	// Cells may follow the comment, or come of commas in it. One that a comma moved there would be a rate.
+	comment := r.cell(c.comment)
+	if mayHaveMoved := c.comment < 0 || comment != "" && leadingNumber.FindString(comment) == comment; mayHaveMoved && !c.checkWidth(r) {
+		return
 	}
-	e, err := c.entryFor(r, c.id)
-	if err != nil {
-		return err
+	if minimum := r.cell(c.minimum); minimum != "" && strings.Trim(minimum, "0.,") == "" {
+		r.cells[c.minimum] = ""
 	}
-	for _, column := range c.columns {
-		if column.key == "guarantee" && strings.Trim(r.cells[column.index], "0.,") == "" {
-			continue
-		}
-		if err := c.add(e, r, column, c.mark); err != nil {
-			return err
-		}
-		if _, found := e.find("rate"); column.key == "rate" && !found {
-			return c.errorAt(r.number, column.index, "the rate is empty: give the circuit one")
-		}
+	e := c.entryFor(r, c.id)
+	values := c.valuesIn(r, c.columns)
+	if n, isPlaced := c.nodeIn(r, e); c.merge(e, r, values) && isPlaced {
+		c.nodeOf[e] = n
 	}
-	return c.attach(e, r)
 }
 
-// attach puts a circuit under the node that a row names, by an id if network.json has that.
-func (c *circuits) attach(e *entry, r row) error {
-	title, err := oneLine(r.cells[c.parent])
+// nodeIn finds the node that a row names, by an id if network.json has that.
+func (c *circuits) nodeIn(r row, e *entry) (_ *node, isPlaced bool) {
+	title, err := oneLine(r.cell(c.parent))
 	if err != nil {
-		return c.errorAt(r.number, c.parent, "%v", err)
+		c.reject(r.number, c.parent, "%v", err)
+		return nil, false
 	}
 	named, found := title != "" && !strings.EqualFold(title, "none"), c.network.byTitle[title]
 	for _, column := range []int{c.parentID, c.anchorID} {
-		if column < 0 || r.cells[column] == "" {
-			continue
-		}
-		named = true
-		if n, ok := c.network.byID[r.cells[column]]; ok {
-			found = []*node{n}
+		if id := r.cell(column); id != "" {
+			named = true
+			if n, ok := c.network.byID[id]; ok {
+				found = []*node{n}
+			}
 		}
 	}
-	switch earlier, placed := c.nodeOf[e]; {
+	switch earlier, wasPlaced := c.nodeOf[e]; {
 	case len(found) > 1:
-		return c.errorAt(r.number, c.parent, "%s has %d nodes named %.80q: rename them, or give a Parent Node ID", c.network.Name, len(found), title)
+		c.reject(r.number, c.parent, "%s has %d nodes named %.80q: rename them, or give a Parent Node ID", c.network.Name, len(found), title)
 	case len(found) == 0 && named:
-		c.orphans = append(c.orphans, r.number)
+		c.warn(r.number, "its node is not in %s, so only the circuit's own rate limits it", c.network.Name)
 	case len(found) == 0:
-	case placed && earlier != found[0]:
-		return c.errorAt(r.number, c.parent, "the circuit has another node in an earlier row, from row %d on: give it one", e.row)
+	case wasPlaced && earlier != found[0]:
+		c.reject(r.number, c.parent, "the circuit has another node in an earlier row, from row %d on: give it one", e.row)
 	default:
-		c.nodeOf[e] = found[0]
+		return found[0], true
 	}
-	return nil
+	return nil, false
 }
 
-func (c *circuits) policy(o Options) (*policy.Policy, []string, error) {
-	c.network.nameGroups(c.byName)
-	p := o.newPolicy(len(c.entries))
-	var addressless []int
+func (c *circuits) draft() *draft {
+	d := c.newDraft()
+	if c.isHopeless() {
+		return d
+	}
+	c.network.nameGroups(func(name string) bool { return c.byName[name] != nil })
 	for _, e := range c.entries {
-		if !e.hasMatch() {
-			addressless = append(addressless, e.row)
-			continue
+		r := c.Defaults
+		switch _, hasRate := find(e.settings, "rate"); {
+		case !c.isUsable(e):
+		case !hasRate:
+			c.reject(e.row, c.maximum, "the rate is empty: give the circuit one")
+		case !e.hasMatch():
+			c.warn(e.row, "the circuit has no address, and is left out")
+		case !c.fill(&r, e):
+		case len(r.Match.SrcLists)+len(r.Match.DstLists) > 0:
+			c.reject(e.row, wholeRow, "a circuit cannot name a list: give its addresses")
+		default:
+			c.nodeOf[e].adopt(&r)
+			d.Rules = append(d.Rules, r)
 		}
-		r := o.Defaults
-		e.keepOriginal()
-		if err := c.fill(&r, e); err != nil {
-			return nil, nil, err
-		}
-		c.nodeOf[e].adopt(&r)
-		p.Rules = append(p.Rules, r)
 	}
-	rules := p.Rules[len(o.Base.Rules):]
-	if len(rules) == 0 && addressless != nil {
-		return nil, nil, c.errorf("no circuit has an address, and applying such a policy would lift every limit")
-	}
-	warnings := slices.Concat(
-		c.warning(addressless, "the circuit has no address, and is left out"),
-		c.warning(c.orphans, "its node is not in "+c.network.Name+", so only the circuit's own rate limits it"),
-		c.dropOverbookedGuarantees(rules))
-	putNarrowerFirst(rules)
+	d.Rules = d.Rules[:d.firstRule+len(c.byLongestPrefix(d.Rules[d.firstRule:]))]
 	groups, err := c.network.groups()
-	if err != nil {
-		return nil, nil, err
-	}
-	p.Groups = append(p.Groups, groups...)
-	err = c.validate(p)
-	if invalid, ok := errors.AsType[*policy.Error](err); ok && invalid.File == "" && invalid.Key == "parent" {
-		err = c.network.errorf(`%v; a node with "virtual": true takes up no level`, err)
-	}
-	return p, warnings, err
+	c.fail(err)
+	d.Groups = append(d.Groups, groups...)
+	return d
 }
 
 // adopt puts a circuit's rule under a node, which may be nil.
@@ -187,57 +185,7 @@ func (n *node) adopt(r *policy.Rule) {
 	} else if r.Parent == "" {
 		r.Guarantee = policy.Rate{}
 	}
-	for ; n != nil; n = n.parent {
-		n.circuits++
-		n.guaranteed += perNanosecond(r.Guarantee)
-	}
-}
-
-// dropOverbookedGuarantees keeps a node's limit, which no guarantee under it would respect.
-func (c *circuits) dropOverbookedGuarantees(rules []policy.Rule) (warnings []string) {
-	told := map[*node]bool{}
-	for i := range rules {
-		n := c.nodeOf[c.byName[rules[i].Name]].overbooked()
-		if n == nil {
-			continue
-		}
-		rules[i].Guarantee, rules[i].GuaranteeBurst = policy.Rate{}, policy.Burst{}
-		if !told[n] {
-			told[n] = true
-			warnings = append(warnings, fmt.Sprintf("the minimums under %.80q add up to more than its %s, so those circuits get no guarantee", n.title, n.rate))
-		}
-	}
-	return warnings
-}
-
-// putNarrowerFirst moves a circuit that lies inside another's prefix ahead of it:
-// LibreQoS goes by the longest prefix, and a policy by the first rule.
-func putNarrowerFirst(rules []policy.Rule) {
-	type claim struct {
-		netip.Prefix
-		rule string
-	}
-	var claims, enclosing []claim
-	for i := range rules {
-		for _, prefix := range slices.Concat(rules[i].Match.Src, rules[i].Match.Dst) {
-			claims = append(claims, claim{prefix, rules[i].Name})
-		}
-	}
-	slices.SortStableFunc(claims, func(a, b claim) int { return cmp.Or(a.Addr().Compare(b.Addr()), a.Bits()-b.Bits()) })
-	depth := map[string]int{}
-	for _, c := range claims {
-		for len(enclosing) > 0 && !enclosing[len(enclosing)-1].Contains(c.Addr()) {
-			enclosing = enclosing[:len(enclosing)-1]
-		}
-		if len(enclosing) > 0 && enclosing[len(enclosing)-1].Prefix == c.Prefix {
-			continue
-		}
-		if len(enclosing) > depth[c.rule] {
-			depth[c.rule] = len(enclosing)
-		}
-		enclosing = append(enclosing, c)
-	}
-	if len(depth) > 0 {
-		slices.SortStableFunc(rules, func(a, b policy.Rule) int { return depth[b.Name] - depth[a.Name] })
+	for ; n != nil && !n.hasCircuits; n = n.parent {
+		n.hasCircuits = true
 	}
 }

@@ -1,6 +1,11 @@
 package subscribers
 
 import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -47,9 +52,13 @@ func TestLibreQoSUpload(t *testing.T) {
 
 func TestLibreQoSWarnings(t *testing.T) {
 	for want, edit := range map[string][]string{
-		"row 3: its node is not in network.json": {"Radio,Sector_1", "Radio,Sector_9"},
-		"row 7: the circuit has no address":      {"100.64.0.6", ""},
-		`the minimums under "Sector_1" add up`:   {"0.5,0.25,10.5", "250,0.25,250"},
+		"row 3: its node is not in network.json":                                             {"Radio,Sector_1", "Radio,Sector_9"},
+		"row 7: the circuit has no address":                                                  {"100.64.0.6", ""},
+		"row 5: 100mbit differs from 1200mbit in row 4":                                      {"20,10,1200,500,second", "20,10,100,500,second"},
+		"row 3: a cell that is not in quotes holds one":                                      {"Radio", `24" dish`},
+		"row 4: 100.64.8.1/24 has bits set after its prefix, and is taken for 100.64.8.0/24": {"100.64.8.0/24", "100.64.8.1/24"},
+		`row 7: circuit "105" does not get 100.64.0.2/32, because circuit "102" in row 3`:    {"100.64.0.6", "100.64.0.2"},
+		`the minimums under "Sector_1" add up`:                                               {"0.5,0.25,10.5", "250,0.25,250"},
 	} {
 		_, warnings, err := libreQoS(t, Download, edit...)
 		must(t, err)
@@ -70,5 +79,77 @@ func TestLibreQoSRefusals(t *testing.T) {
 	} {
 		_, _, err := libreQoS(t, Download, edit...)
 		wantRefusal(t, err, want)
+	}
+}
+
+func TestLibreQoSFilesAsItsIntegrationsWriteThem(t *testing.T) {
+	clean, _, err := libreQoS(t, Download)
+	must(t, err)
+	for name, edit := range map[string][]string{
+		"no unit in a heading": {" Mbps", ""},
+		"snake case":           {"Circuit ID", "circuit_id", "Circuit Name", "circuit_name", "Parent Node", "parent_node", "Download Min Mbps", "download_min", "Download Max Mbps", "download_max_mbps"},
+		"camel case":           {"Circuit ID", "circuitID", "Parent Node", "ParentNode", "Download Max Mbps", "DownloadMax (Mbps)"},
+		"id for the anchor":    {",MAC,", ",id,", "Radio,Sector_1,", "Radio,,ap:1"},
+		"a number for an id":   {",MAC,", ",Parent Node ID,", "Radio,Sector_1,", "Radio,,17", `"ap:1"`, "17"},
+		"virtual by type":      {`"virtual": true`, `"type": "Virtual", "downloadBandwidthMbps": 1`},
+		"two plans":            {"20,10,1200,500,second", "5,5,100,100,second"},
+		"a bare quote":         {"Router,Sector_1", `24" dish,Sector_1`, "second building", `24" dish, north`},
+		"host bits":            {"100.64.8.0/24", "100.64.8.9/24", "400::/56", "400::1/56"},
+		"comments":             {"Circuit ID", "#Circuit ID,Old\nCircuit ID", "102,Mill", "# \"old\" mill\n102,Mill"},
+		"a cell at the end":    {"30,5,", "30,5,,cake"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p, _, err := libreQoS(t, Download, edit...)
+			must(t, err)
+			wantPolicy(t, p, printed(t, clean))
+		})
+	}
+}
+
+const devicesHeader = "Circuit ID,Circuit Name,Parent Node,IPv4,IPv6,Download Min,Download Max\n"
+
+func TestLongestPrefixWinsAddressByAddress(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	address := func(n int) netip.Addr { return netip.AddrFrom4([4]byte{100, 64, 8, byte(n)}) }
+	for range 300 {
+		owners, rows := map[netip.Prefix]string{}, devicesHeader
+		for range 12 {
+			prefix := netip.PrefixFrom(address(random.IntN(64)), 26+random.IntN(7)).Masked()
+			if owners[prefix] == "" {
+				owners[prefix] = fmt.Sprint("c", random.IntN(4))
+				rows += fmt.Sprintf("%s,,,%s,,1,10\n", owners[prefix], prefix)
+			}
+		}
+		p, _, err := LibreQoS(File{"d", strings.NewReader(rows)}, File{"n", strings.NewReader("{}")}, Download, Options{})
+		must(t, err)
+		for n := range 65 {
+			var got, want string
+			for bits := 26; bits <= 32; bits++ {
+				want = cmp.Or(owners[netip.PrefixFrom(address(n), bits).Masked()], want)
+			}
+			for _, r := range slices.Backward(p.Rules) {
+				if len(r.Match.Dst) == 0 || slices.ContainsFunc(r.Match.Dst, func(p netip.Prefix) bool { return p.Contains(address(n)) }) {
+					got = r.Name
+				}
+			}
+			if got != want {
+				t.Fatalf("%s goes to %q, want %q:\n%s\n%s", address(n), got, want, rows, printed(t, p))
+			}
+		}
+	}
+}
+
+func TestMinimumsAreScaledDownToFit(t *testing.T) {
+	const network = `{"site": {"downloadBandwidthMbps": 100, "children": {"ap": {"downloadBandwidthMbps": 50}}}, "calm": {"downloadBandwidthMbps": 100}}`
+	rows := devicesHeader + "a,,ap,10.0.0.1,,40,50\nb,,ap,10.0.0.2,,40,50\nc,,ap,10.0.0.3,,20,50\nd,,site,10.0.0.4,,75,100\ne,,calm,10.0.0.5,,100,100\n"
+	p, warnings, err := LibreQoS(File{"d", strings.NewReader(rows)}, File{"n", strings.NewReader(network)}, Download, Options{})
+	must(t, err)
+	var got []string
+	for _, r := range p.Rules {
+		got = append(got, r.Guarantee.String())
+	}
+	// Those under ap are halved, and then site has 100 of the 125 that are left.
+	if want := []string{"16mbit", "16mbit", "8mbit", "60mbit", "100mbit"}; !slices.Equal(got, want) || len(warnings) != 1 {
+		t.Errorf("got %q and the warnings %q, want %q", got, warnings, want)
 	}
 }

@@ -9,17 +9,34 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/text/encoding"
+
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 )
 
 // listedNode is a site or an access point as network.json has it.
 type listedNode struct {
-	ID       string                `json:"id"`
+	ID       label                 `json:"id"`
+	Type     label                 `json:"type"`
 	Download json.Number           `json:"downloadBandwidthMbps"`
 	Upload   json.Number           `json:"uploadBandwidthMbps"`
 	Virtual  bool                  `json:"virtual"`
 	Children map[string]listedNode `json:"children"`
 }
+
+// label is a string, or any other value as it is written.
+type label string
+
+func (l *label) UnmarshalJSON(raw []byte) error {
+	if json.Unmarshal(raw, (*string)(l)) != nil {
+		*l = label(raw)
+	}
+	return nil
+}
+
+// longestPath bounds the memory of a node, whose path repeats the names of all above it.
+const longestPath = 2048
 
 // node is one that limits its traffic, which a virtual one does not.
 type node struct {
@@ -29,22 +46,22 @@ type node struct {
 	rate policy.Rate
 	// name is its group's.
 	name string
-	// circuits and guaranteed count all that is under it, at any depth.
-	circuits   int
-	guaranteed float64
+	// hasCircuits counts those at any depth.
+	hasCircuits bool
 }
 
 // network finds the node that limits a circuit. That is nil for a virtual node at the top.
 type network struct {
 	File
 	direction Direction
+	listed    int
 	nodes     []*node
 	byTitle   map[string][]*node
 	byID      map[string]*node
 }
 
 func readNetwork(f File, direction Direction) (*network, error) {
-	text, err := f.text()
+	text, err := f.text(encoding.Nop)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +86,10 @@ func (n *network) addNodes(listed map[string]listedNode, parent *node, above str
 	for _, key := range slices.Sorted(maps.Keys(listed)) {
 		title, _ := oneLine(key) // JSON's strings are UTF-8
 		l, path, limiter := listed[key], above+"/"+title, parent
-		if !l.Virtual {
+		if n.listed++; n.listed > mostEntries/2 || len(path) > longestPath {
+			return n.errorf("node %.80q: the limit is 200,000 nodes, and 2,048 bytes for the names from the top down to one", title)
+		}
+		if !l.Virtual && !strings.EqualFold(string(l.Type), "virtual") {
 			megabits := l.Download
 			if n.direction == Upload {
 				megabits = l.Upload
@@ -83,7 +103,7 @@ func (n *network) addNodes(listed map[string]listedNode, parent *node, above str
 			n.nodes = append(n.nodes, limiter)
 		}
 		n.byTitle[title] = append(n.byTitle[title], limiter)
-		if id := strings.TrimSpace(l.ID); id != "" {
+		if id := strings.TrimSpace(string(l.ID)); id != "" {
 			n.byID[id] = limiter
 		}
 		if err := n.addNodes(l.Children, limiter, path); err != nil {
@@ -93,10 +113,8 @@ func (n *network) addNodes(listed map[string]listedNode, parent *node, above str
 	return nil
 }
 
-func perNanosecond(r policy.Rate) float64 { return float64(r.Num) / float64(max(r.Den, 1)) }
-
 func lesser(a, b policy.Rate) policy.Rate {
-	if perNanosecond(b) < perNanosecond(a) {
+	if report.PerSecond(b) < report.PerSecond(a) {
 		return b
 	}
 	return a
@@ -110,40 +128,29 @@ func (n *node) limit(r policy.Rate) policy.Rate {
 	return lesser(r, n.rate)
 }
 
-// overbooked returns the nearest node, from this one up, that has less than its circuits are guaranteed.
-func (n *node) overbooked() *node {
-	const roundingError = 1e-9
-	for n != nil && n.guaranteed <= perNanosecond(n.rate)*(1+roundingError) {
-		n = n.parent
-	}
-	return n
-}
-
 // nameGroups names each node's group after it, with a digest of its path where
 // another node or a circuit has that name.
-func (n *network) nameGroups(circuits map[string]*entry) {
+func (n *network) nameGroups(isCircuit func(name string) bool) {
 	for _, each := range n.nodes {
 		each.name = ruleName(each.title)
-		if each.name == "" || len(n.byTitle[each.title]) > 1 || circuits[each.name] != nil {
+		if each.name == "" || len(n.byTitle[each.title]) > 1 || isCircuit(each.name) {
 			each.name = digestedName(each.title, each.path)
 		}
 	}
 }
 
-// groups has the nodes with circuits under them. Each weighs as much as those, so
-// that a circuit's share does not depend on how deep it lies.
+// groups has the nodes with circuits under them.
 func (n *network) groups() (groups []policy.Rule, err error) {
-	const mostWeight = 1000
 	for _, each := range n.nodes {
-		if each.circuits == 0 {
+		if !each.hasCircuits {
 			continue
 		}
-		g := policy.Rule{Name: each.name, Rate: each.rate, Fair: policy.Fairness{Children: true}}
+		g := policy.Rule{Name: each.name, Rate: each.rate}
 		if each.parent != nil {
-			g.Parent, g.Weight = each.parent.name, uint16(min(each.circuits, mostWeight))
+			g.Parent = each.parent.name
 		}
 		if each.name != each.title && each.title != "" {
-			if err := g.Set("description", each.title); err != nil {
+			if err := g.Set(descriptionKey, each.title); err != nil {
 				return nil, n.errorf("node %.80q: %v", each.title, err)
 			}
 		}

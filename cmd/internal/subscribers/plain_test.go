@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
+	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/xdp-policer/policer/policy"
@@ -67,7 +69,7 @@ func wantRefusal(t *testing.T, err error, phrase string) {
 // The names are spelled out because they must not change between releases: buckets go by name.
 const samplePolicy = `
 groups:
-  - {name: Tower-Nord-su6rnrvwqy, description: Tower Nord, rate: 1gbit}
+  - {name: Tower-Nord-su6rnrvwqy, description: Tower Nord, rate: 1gbit, fair: children}
 rules:
   - {name: alice, match: {dst: [198.51.100.7, "2001:db8:7::/56"]}, rate: 100mbit, parent: Tower-Nord-su6rnrvwqy}
   - {name: Jose-Garcia-s6hn7gnfvv, description: José García, match: {dst: 198.51.100.8}, rate: 2.5mbit, burst: 128000, parent: Tower-Nord-su6rnrvwqy}
@@ -130,9 +132,9 @@ func TestBadCellsAreNamed(t *testing.T) {
 		"a,192.0.2.1,1mbit\na,192.0.2.2,2mbit":      `row 3, column 3 (rate): "2mbit" differs from "1mbit" in row 2`,
 		",192.0.2.1,1mbit":                          "row 2, column 1 (name): the name is empty",
 		"1.2E+11,192.0.2.1,1mbit":                   "rounded",
-		"Jos\xe9,192.0.2.1,1mbit":                   "not UTF-8",
+		"Jos\xe9,192.0.2.1,1mbit":                   "--encoding windows-1252",
 		"a,,1mbit":                                  "would take every packet",
-		"a\"b,192.0.2.1,1mbit":                      "row 2, column 1 (name): bare",
+		"\"a\"b,192.0.2.1,1mbit":                    "row 2, column 1 (name): extraneous",
 		"":                                          "would lift every limit",
 	} {
 		_, _, err := plain("name,dst,rate\n"+rows, Options{})
@@ -172,5 +174,147 @@ func TestNamesDependOnNoOtherRow(t *testing.T) {
 		if rest := namesOf(alike[i:]); len(rest) != len(alike)-i || !slices.Equal(rest, all[i:]) {
 			t.Errorf("without the first %d rows, %q became %q", i, all[i:], rest)
 		}
+	}
+}
+
+func TestAnotherEncoding(t *testing.T) {
+	western, err := charmap.Windows1252.NewEncoder().String(sample(t, "subscribers.csv"))
+	must(t, err)
+	p, _, err := plain(western, Options{Encoding: charmap.Windows1252})
+	must(t, err)
+	wantPolicy(t, p, samplePolicy)
+	_, _, err = plain("name,dst,D\xe9bit\na,192.0.2.1,1", Options{}, "Débit=rate:mbit")
+	wantRefusal(t, err, "--encoding")
+}
+
+func TestGroupsAreFairUnlessTheirRowsSayOtherwise(t *testing.T) {
+	p, _, err := plain(`name,dst,rate,parent,per,weight
+site,,1gbit,,,
+north,,500mbit,site,,
+south,,500mbit,site,,7
+homes,,50mbit,site,dst,
+a,10.0.0.1,1mbit,north,,3
+b,10.0.0.2,1mbit,north,,
+c,10.0.0.3,1mbit,south,,
+d,10.0.1.0/24,1mbit,homes,,`, Options{})
+	must(t, err)
+	p.Rules = nil
+	wantPolicy(t, p, `
+groups:
+  - {name: site, rate: 1gbit, fair: children}
+  - {name: north, rate: 500mbit, parent: site, fair: children, weight: 4}
+  - {name: south, rate: 500mbit, parent: site, fair: children, weight: 7}
+  - {name: homes, rate: 50mbit, parent: site, per: dst, weight: 1}`)
+}
+
+func TestAfterComesLast(t *testing.T) {
+	const uplink = "groups: [{name: uplink, rate: 1gbit}]\n"
+	var o Options
+	for into, text := range map[*policy.Policy]string{&o.Base: uplink + "rules: [{name: ssh, match: {dport: 22}}]", &o.After: uplink + "rules: [{name: rest, rate: 1mbit, parent: uplink}]"} {
+		p, err := policy.Parse("f", strings.NewReader(text))
+		must(t, err)
+		*into = *p
+	}
+	p, _, err := plain("name,dst,rate,parent\na,192.0.2.1,5mbit,uplink", o)
+	must(t, err)
+	wantPolicy(t, p, uplink+"rules: [{name: ssh, match: {dport: 22}}, {name: a, match: {dst: 192.0.2.1}, rate: 5mbit, parent: uplink}, {name: rest, rate: 1mbit, parent: uplink}]")
+	_, _, err = plain("name,dst,rate\nrest,192.0.2.1,5mbit", o)
+	wantRefusal(t, err, "row 2, column 1 (name): the policy of --base or --after also has")
+	_, _, err = plain("name,dst,rate\n", o)
+	wantRefusal(t, err, "would lift every limit")
+}
+
+const badTable = `name,dst,rate,parent,guarantee
+tower,,1gbit,,
+good,192.0.2.1,1mbit,tower,
+lost,192.0.2.2,1mbit,towre,
+two,192.0.2.300,fast,tower,
+good,192.0.2.4,2mbit,,
+greedy,192.0.2.5,1mbit,tower,2mbit
+bare,,1mbit,,
+"a"b,192.0.2.6,1mbit,,
+good,192.0.2.7,,,
+`
+
+var badCells = []string{
+	"row 4, column 4 (parent): there is no group", "row 5, column 2 (dst)", "row 5, column 3 (rate)", "row 6, column 3 (rate)",
+	"row 7, column 5 (guarantee)", "row 8: ", "row 9, column 1 (name)",
+}
+
+func TestManyBadCellsAreNamedAtOnce(t *testing.T) {
+	_, _, err := plain(badTable, Options{})
+	if wantRefusal(t, err, ""); !slices.EqualFunc(strings.Split(err.Error(), "\n"), badCells, strings.Contains) {
+		t.Errorf("got:\n%v", err)
+	}
+	_, _, err = plain("name,dst,rate\n"+strings.Repeat("a,x,1mbit\n", 1000), Options{})
+	if wantRefusal(t, err, "more cells are bad"); strings.Count(err.Error(), "(dst)") != 20 {
+		t.Errorf("got:\n%v", err)
+	}
+}
+
+func TestSkipBadLeavesRowsOut(t *testing.T) {
+	p, warnings, err := plain(badTable, Options{SkipBad: true})
+	must(t, err)
+	wantPolicy(t, p, "groups: [{name: tower, rate: 1gbit, fair: children}]\nrules: [{name: good, match: {dst: [192.0.2.1, 192.0.2.7]}, rate: 1mbit, parent: tower}]")
+	if !slices.EqualFunc(warnings, append(slices.Clone(badCells), "left out 6 bad rows"), strings.Contains) {
+		t.Errorf("got %q", warnings)
+	}
+	// None of these may quietly take the limits off other rows.
+	for want, text := range map[string]string{
+		"is the parent of other rows": strings.Replace(badTable, "1gbit", "fast", 1),
+		"a group needs a rate":        strings.Replace(badTable, "1gbit", "", 1),
+		"runs on into later rows":     strings.Replace(badTable, "lost", `"lost`, 1),
+		"would lift every limit":      "name,dst,rate\na,x,1mbit",
+	} {
+		_, _, err := plain(text, Options{SkipBad: true})
+		wantRefusal(t, err, want)
+	}
+}
+
+func numbered(n int, format string) string {
+	var text strings.Builder
+	for i := range n {
+		fmt.Fprintf(&text, format, i, i>>16, byte(i>>8), byte(i))
+	}
+	return text.String()
+}
+
+// The bytes that are allocated stand for the work, since they are the same on every machine.
+func TestOddTablesCostLittle(t *testing.T) {
+	const header, row = "name,dst,rate", "r%d,10.%d.%d.%d,1mbit\n"
+	for name, c := range map[string]struct{ text, refusal string }{
+		"empty headings":    {header + strings.Repeat(",", 10_000) + "\n" + numbered(4000, row), ""},
+		"repeated headings": {header + strings.Repeat(",dst", 10_000) + "\n" + numbered(4000, row), ""},
+		"a huge cell":       {header + "\na,\"" + strings.Repeat("1,", 4<<20) + "\",1mbit", "row 2: the row is too long"},
+		"a huge row":        {header + "\na" + strings.Repeat(",\"\n\"", 1<<20), "row 2: the row is too long"},
+		"a huge header":     {header + strings.Repeat(",", 8<<20), "found no header"},
+		"many lines":        {header + strings.Repeat("\n,", 2<<20), "2,000,000 lines"},
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, _, err := plain(c.text, Options{})
+		runtime.ReadMemStats(&after)
+		if spent := (after.TotalAlloc - before.TotalAlloc) >> 20; spent > 100 {
+			t.Errorf("%s took %d MiB", name, spent)
+		}
+		if c.refusal == "" {
+			must(t, err)
+		} else {
+			wantRefusal(t, err, c.refusal)
+		}
+	}
+}
+
+func TestPolicyThatCouldNotBeReadIsNotPrinted(t *testing.T) {
+	for want, c := range map[string]struct {
+		letter string
+		rules  int
+	}{"64 MiB": {"\U000e0001", 27_000}, "8,000,000": {",?", 21_000}} {
+		p := &policy.Policy{Rules: make([]policy.Rule, c.rules)}
+		for i := range p.Rules {
+			p.Rules[i] = policy.Rule{Name: "r", Description: strings.Repeat(c.letter, 254/len([]rune(c.letter)))}
+		}
+		_, err := Print(p)
+		wantRefusal(t, err, want)
 	}
 }

@@ -8,7 +8,9 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -17,8 +19,13 @@ import (
 
 const (
 	maxFileSize = 64 << 20
+	mostLines   = 2_000_000
+	// The CSV reader takes 40 bytes for each cell of a row, even an empty one.
+	longestRow, longestHeader = 1 << 20, 64 << 10
 	// A title or comments may fill this many lines above the header.
 	mostTitleLines = 100
+
+	encodingRemedy = "name the table's encoding, as in --encoding windows-1252, or save it as CSV UTF-8"
 )
 
 // File is an input, with the name that messages call it by.
@@ -27,8 +34,9 @@ type File struct {
 	io.Reader
 }
 
-func (f File) text() ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
+// text reads the file as UTF-8. A byte order mark overrules the encoding.
+func (f File) text(e encoding.Encoding) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(e.NewDecoder())), maxFileSize+1))
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("reading %s: %w", f.Name, err)
@@ -45,22 +53,35 @@ func (f File) errorf(format string, args ...any) error {
 // table is a CSV file, read up to the end of its header.
 type table struct {
 	File
+	findings
 	header []string
-	reader *csv.Reader
+	// body is the text from the header on, which reader gets one row's allowance at a time.
+	body      []byte
+	allowance io.LimitedReader
+	reader    *csv.Reader
 	// breaks counts the line breaks inside cells so far, which start no row of a spreadsheet.
 	breaks int
 }
 
 // row has its number as a spreadsheet shows it, and cells without the spaces around them.
+// The cells are good until the next row is read.
 type row struct {
 	number int
 	cells  []string
 }
 
+// cell is empty for a column that the row or the table lacks.
+func (r row) cell(column int) string {
+	if column < 0 || column >= len(r.cells) {
+		return ""
+	}
+	return r.cells[column]
+}
+
 // openTable takes for the header the first line that, split at some separator,
 // has a cell that isNameColumn accepts. nameColumn describes that cell.
-func openTable(f File, isNameColumn func(heading string) bool, nameColumn string) (*table, error) {
-	text, err := f.text()
+func openTable(f File, o *Options, isNameColumn func(heading string) bool, nameColumn string) (*table, error) {
+	text, err := f.text(o.encoding())
 	if err != nil {
 		return nil, err
 	}
@@ -68,69 +89,100 @@ func openTable(f File, isNameColumn func(heading string) bool, nameColumn string
 	if !bytes.Contains(text, []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
+	if bytes.Count(text, []byte("\n")) > mostLines {
+		return nil, f.errorf("the table is too long: the limit is 2,000,000 lines")
+	}
 	above, start := 0, 0
 	for line := range bytes.Lines(text) {
+		if above > mostTitleLines || len(line) > longestHeader {
+			break
+		}
 		for _, separator := range ",;\t|" {
-			header, err := newReader(line, separator).Read()
+			header, err := newReader(bytes.NewReader(line), separator).Read()
 			if err != nil || len(header) < 2 || !slices.ContainsFunc(header, isNameColumn) {
 				continue
 			}
-			t := &table{File: f, reader: newReader(text[start:], separator), breaks: -above}
-			first, err := t.read()
-			t.header = first.cells
-			return t, err
+			t := &table{File: f, body: text[start:], breaks: -above, findings: findings{skipsBad: o.SkipBad}}
+			t.allowance.R = bytes.NewReader(t.body)
+			t.reader = newReader(&t.allowance, separator)
+			first, _ := t.read()
+			t.header = slices.Clone(first.cells)
+			return t, nil
 		}
-		if above, start = above+1, start+len(line); above > mostTitleLines {
-			break
-		}
+		above, start = above+1, start+len(line)
 	}
-	return nil, f.errorf("found no header: the file must be CSV, with a line that names its columns, among them %s", nameColumn)
+	return nil, f.errorf("found no header: the file must be CSV, with a line of at most 64 KiB that names its columns, among them %s%s",
+		nameColumn, encodingHint(text))
 }
 
-func newReader(text []byte, separator rune) *csv.Reader {
-	r := csv.NewReader(bytes.NewReader(text))
+// encodingHint is for a heading that was not found, perhaps for its accents.
+func encodingHint(text []byte) string {
+	if utf8.Valid(text) {
+		return ""
+	}
+	return "; the file is not UTF-8: " + encodingRemedy
+}
+
+func newReader(text io.Reader, separator rune) *csv.Reader {
+	r := csv.NewReader(text)
 	// To the reader a tab is leading space too, so it would swallow empty cells.
-	r.Comma, r.FieldsPerRecord, r.TrimLeadingSpace = separator, -1, separator != '\t'
+	r.Comma, r.FieldsPerRecord, r.TrimLeadingSpace, r.ReuseRecord = separator, -1, separator != '\t', true
 	return r
 }
 
-func (t *table) read() (row, error) {
+// read returns the next row, which has no cells if it is bad, and whether there was one.
+func (t *table) read() (row, bool) {
+	start := t.reader.InputOffset()
+	t.allowance.N = longestRow
 	cells, err := t.reader.Read()
-	if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
-		return row{}, t.errorAt(syntax.StartLine-t.breaks, len(cells),
-			`%v: put quotes around the whole cell, and write a quote inside it as ""`, syntax.Err)
+	if errors.Is(err, io.EOF) && t.allowance.N > 0 {
+		return row{}, false
 	}
-	if err != nil {
-		return row{}, err
+	r := row{cells: cells}
+	syntax, isBad := errors.AsType[*csv.ParseError](err)
+	if isBad {
+		r.number = syntax.StartLine - t.breaks
+	} else if err == nil {
+		line, _ := t.reader.FieldPos(0)
+		r.number = line - t.breaks
 	}
-	line, _ := t.reader.FieldPos(0)
-	r := row{line - t.breaks, cells}
-	for i, cell := range cells {
+	switch {
+	case t.allowance.N == 0:
+		t.fail(t.errorAt(r.number, wholeRow, "the row is too long: the limit is 1 MiB; close its quotes, or split it into rows with one name"))
+		return row{}, false
+	case errors.Is(err, csv.ErrBareQuote):
+		// Only this row is read leniently, so that a quote that is left open swallows no other.
+		lenient := newReader(bytes.NewReader(t.body[start:t.reader.InputOffset()]), t.reader.Comma)
+		lenient.LazyQuotes, lenient.Comment = true, t.reader.Comment
+		r.cells, _ = lenient.Read() // it finds fault with nothing
+		t.warn(r.number, "a cell that is not in quotes holds one, which is taken as text")
+	case isBad:
+		t.reject(r.number, len(cells), `%v: put quotes around the whole cell, and write a quote inside it as ""`, syntax.Err)
+		if syntax.Line > syntax.StartLine {
+			t.fail(t.errorAt(r.number, wholeRow, "its quote runs on into later rows, so the rest cannot be read"))
+		}
+		return row{}, true
+	}
+	for i, cell := range r.cells {
 		t.breaks += strings.Count(cell, "\n")
-		cells[i] = strings.Trim(strings.TrimSpace(cell), "\ufeff\u200b")
+		r.cells[i] = strings.Trim(strings.TrimSpace(cell), "\ufeff\u200b")
 	}
-	return r, nil
+	if isBad {
+		t.breaks = syntax.Line - r.number
+	}
+	return r, true
 }
 
-// eachRow visits the rows that hold anything, padded to the header's length.
-func (t *table) eachRow(visit func(row) error) error {
-	for {
-		r, err := t.read()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
+// eachRow visits the rows that hold anything, until it is clear that the table is refused.
+func (t *table) eachRow(visit func(row)) {
+	for !t.isHopeless() {
+		r, more := t.read()
+		if !more {
+			return
 		}
 		// Exports that were joined end to end repeat their header.
-		if !slices.ContainsFunc(r.cells, isFilled) || slices.Equal(r.cells, t.header) {
-			continue
-		}
-		for len(r.cells) < len(t.header) {
-			r.cells = append(r.cells, "")
-		}
-		if err := visit(r); err != nil {
-			return err
+		if slices.ContainsFunc(r.cells, isFilled) && !slices.Equal(r.cells, t.header) {
+			visit(r)
 		}
 	}
 }
@@ -138,29 +190,12 @@ func (t *table) eachRow(visit func(row) error) error {
 func isFilled(cell string) bool { return cell != "" }
 
 // checkWidth refuses even an empty extra cell: a bare 2,5 moves every cell after it to the right.
-func (t *table) checkWidth(r row) error {
-	if len(r.cells) <= len(t.header) {
-		return nil
+func (t *table) checkWidth(r row) bool {
+	if len(r.cells) > len(t.header) {
+		t.reject(r.number, len(t.header), "the row has %d cells and the header has %d: put quotes around a cell that holds %q",
+			len(r.cells), len(t.header), t.reader.Comma)
 	}
-	return t.errorAt(r.number, len(t.header), "the row has %d cells and the header has %d: put quotes around a cell that holds %q",
-		len(r.cells), len(t.header), t.reader.Comma)
-}
-
-// wholeRow stands for the column in a fault that is no one cell's.
-const wholeRow = -1
-
-func (t *table) errorAt(row, column int, format string, args ...any) error {
-	return t.errorf("%s: %s", t.place(row, column), fmt.Sprintf(format, args...))
-}
-
-func (t *table) place(row, column int) string {
-	switch {
-	case column == wholeRow:
-		return fmt.Sprintf("row %d", row)
-	case column < len(t.header):
-		return fmt.Sprintf("row %d, column %d (%.40s)", row, column+1, t.header[column])
-	}
-	return fmt.Sprintf("row %d, column %d", row, column+1)
+	return len(r.cells) <= len(t.header)
 }
 
 // fold makes "Peak Rate", "peak_rate" and "peak-rate" one heading.
