@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
@@ -85,7 +84,7 @@ func (c *config) limits() ([]limit, error) {
 		{side: upload, rate: rates.EgressRate, burst: rates.EgressBurst},
 		{side: download, rate: rates.IngressRate, burst: rates.IngressBurst},
 	} {
-		if slices.Contains(unsetBursts, l.burst) {
+		if isUnset(l.burst) {
 			l.burst = 0
 		}
 		if l.rate == 0 && l.burst > 0 {
@@ -110,9 +109,12 @@ func (c *config) limits() ([]limit, error) {
 	return limits, nil
 }
 
-// unsetBursts are what runtimes pass for a pod, whose annotations have no burst:
-// the kubelet's dockershim, containerd, and CRI-O.
-var unsetBursts = []uint64{math.MaxInt32, math.MaxInt32 + 1, math.MaxUint32, 8*math.MaxUint32 - 1, 8 * math.MaxUint32}
+// isUnset knows what runtimes pass for a pod, whose annotations have no burst: the
+// largest number that their type holds, of bits or of bytes, or one close to it.
+func isUnset(burst uint64) bool {
+	const near = 16
+	return slices.ContainsFunc([]uint64{1 << 31, 1 << 32, 1 << 35}, func(most uint64) bool { return burst <= most && burst >= most-near })
+}
 
 // ownPolicy reads the policy key, which is one policy for both sides or one under the key of each.
 func (c *config) ownPolicy(s side) (*policy.Policy, error) {

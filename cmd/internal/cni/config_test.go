@@ -10,6 +10,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
+	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 	"github.com/xdp-policer/policer/policy/model"
 )
@@ -34,8 +35,6 @@ func wantPolicy(t *testing.T, got *policy.Policy, text string) {
 	}
 }
 
-func (l *limit) policed() *policy.Policy { return l.policies[len(l.policies)-1] }
-
 func TestKeysOfTheBandwidthPlugin(t *testing.T) {
 	const plain = "rules: [{name: bandwidth, rate: 10mbit}]"
 	for keys, want := range map[string]string{
@@ -44,6 +43,8 @@ func TestKeysOfTheBandwidthPlugin(t *testing.T) {
 		`"ingressRate": 10000000, "ingressBurst": 8000000`:                                                       "rules: [{name: bandwidth, rate: 10mbit, burst: 1000000}]",
 		`"ingressRate": 10000000, "ingressBurst": 2147483647`:                                                    plain,
 		`"ingressRate": 10000000, "ingressBurst": 2147483648`:                                                    plain,
+		`"ingressRate": 10000000, "ingressBurst": 4294967296`:                                                    plain,
+		`"ingressRate": 10000000, "ingressBurst": 34359738368`:                                                   plain,
 		`"ingressRate": 10000000, "ingressBurst": 34359738359`:                                                   plain,
 		`"runtimeConfig": {"bandwidth": {"IngressRate": 10000000, "IngressBurst": 4294967295, "EgressRate": 0}}`: plain,
 		`"ingressRate": 10000000, "runtimeConfig": {"bandwidth": {"ingressRate": 99000000, "egressRate": 1000}}`: plain,
@@ -52,7 +53,7 @@ func TestKeysOfTheBandwidthPlugin(t *testing.T) {
 	} {
 		t.Run(keys, func(t *testing.T) {
 			limits := limitsOf(t, keys)
-			if len(limits) != 1 || limits[0].hookOn("v") != "v:egress" {
+			if len(limits) != 1 || limits[0].hook != loader.Egress {
 				t.Fatalf("got %+v, want a limit on what the host sends", limits)
 			}
 			wantPolicy(t, limits[0].policed(), want)

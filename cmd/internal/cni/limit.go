@@ -62,6 +62,9 @@ func (l *limit) build() error {
 	return nil
 }
 
+// policed is the policy that delays nothing, unless the operator's rules say so.
+func (l *limit) policed() *policy.Policy { return l.policies[len(l.policies)-1] }
+
 func dropsUnderLimit(r policy.Rule) bool { return r.Parent != "" && r.Exceed.Do != policy.Delay }
 
 func (l *limit) policy(shape bool) (*policy.Policy, error) {

@@ -27,7 +27,7 @@ func hostEnd(args *skel.CmdArgs) (string, error) {
 		return "", fmt.Errorf("look up the container's %s: %w", args.IfName, err)
 	}
 	if own.Type() != "veth" {
-		return "", fmt.Errorf("the container's %s is of type %s: only a veth has an end on the host to police", args.IfName, own.Type())
+		return "", fmt.Errorf("the container's %s is of type %s, and cannot be limited: only a veth can", args.IfName, own.Type())
 	}
 	if peer, err := netlink.LinkByIndex(own.Attrs().ParentIndex); err == nil && peer.Type() == "veth" && peer.Attrs().ParentIndex == own.Attrs().Index {
 		if id, err := netlink.GetNetNsIdByFd(int(container)); err == nil && id >= 0 && id == peer.Attrs().NetNsID {

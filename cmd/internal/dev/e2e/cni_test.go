@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/bedtest"
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/pods"
@@ -65,10 +67,10 @@ func (n *node) addPod(b pods.Bandwidth) *pods.Pod {
 	return pod
 }
 
-func (n *node) wantPolicers(want int) {
-	n.t.Helper()
-	if got := n.statuses(""); len(got) != want {
-		n.t.Fatalf("the node has %d policers, want %d: %+v", len(got), want, got)
+func (h *host) wantPolicers(want int) {
+	h.t.Helper()
+	if got := h.statuses(""); len(got) != want {
+		h.t.Fatalf("the host has %d policers, want %d: %+v", len(got), want, got)
 	}
 }
 
@@ -124,15 +126,19 @@ func TestPodsGetTheirRates(t *testing.T) {
 }
 
 // uploaded sends datagrams from a pod to its node, and counts those that arrive.
-func (n *node) uploaded(pod *pods.Pod, offered int) (arrived int) {
+func (n *node) uploaded(pod *pods.Pod, offered int) int {
+	return n.carried(pod, n.namespace, pods.Gateway, offered)
+}
+
+func (n *node) carried(from, to pods.Place, at netip.Addr, offered int) (arrived int) {
 	var server, client *net.UDPConn
-	address := net.UDPAddrFromAddrPort(netip.AddrPortFrom(pods.Gateway, 9000))
-	must(n.t, n.namespace.Do(func() (err error) {
+	address := net.UDPAddrFromAddrPort(netip.AddrPortFrom(at, 9000))
+	must(n.t, to.Do(func() (err error) {
 		server, err = net.ListenUDP("udp", address)
 		return err
 	}))
 	defer server.Close()
-	must(n.t, pod.Do(func() (err error) {
+	must(n.t, from.Do(func() (err error) {
 		client, err = net.DialUDP("udp", nil, address)
 		return err
 	}))
@@ -202,6 +208,15 @@ func TestCheckAndDel(t *testing.T) {
 	eventually(t, "the policers have gone with the namespace", func() bool { return len(n.statuses("")) == 0 })
 }
 
+func TestCheckTakesAShareOfTheLink(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, "bridge", pods.Chained("policer-cni", `"policy": {"egress": {"rules": [{"name": "share", "rate": "10%"}]}}`))
+	pod := n.addPod(pods.Bandwidth{})
+	must(t, pod.Check(t.Context()))
+	n.ok("set " + pod.Veth + " share --rate 11%")
+	wantError(t, pod.Check(t.Context()), "has been changed")
+}
+
 func TestFailedAddLeavesNothing(t *testing.T) {
 	t.Parallel()
 	// Only the kernel's side refuses this, and for one direction only: a receiving hook cannot delay.
@@ -221,6 +236,14 @@ func TestFailedAddLeavesNothing(t *testing.T) {
 	}
 }
 
+// plugin prepares a call by hand, as a runtime makes it.
+func (n *node) plugin(call string, pod *pods.Pod, device, keys string) *process {
+	p := command(n.t, binary+"-cni")
+	p.Env = []string{"CNI_COMMAND=" + call, "CNI_CONTAINERID=c", "CNI_PATH=/", "CNI_NETNS=" + pod.Path(), "CNI_IFNAME=" + device}
+	p.Stdin = strings.NewReader(`{"cniVersion": "1.1.0", "name": "n", "prevResult": {}, ` + keys + "}")
+	return p
+}
+
 func TestAddRefusesADeviceWithNoEndOnTheHost(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, "bridge")
@@ -230,10 +253,7 @@ func TestAddRefusesADeviceWithNoEndOnTheHost(t *testing.T) {
 	must(t, pod.Netlink.LinkAdd(&netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}}))
 	(&host{t: t, namespace: pod.Namespace}).ip("link add eth0 index 5 type veth peer name eth1 index 6")
 	for device, want := range map[string]string{"eth0": "not on the host", "br0": "only a veth"} {
-		add := command(t, binary+"-cni")
-		add.Env = []string{"CNI_COMMAND=ADD", "CNI_CONTAINERID=c", "CNI_PATH=/", "CNI_NETNS=" + pod.Path(), "CNI_IFNAME=" + device}
-		add.Stdin = strings.NewReader(`{"cniVersion": "0.4.0", "name": "n", "egressRate": 1000000, "prevResult": {}}`)
-		wantPhrases(t, n.run(add).exits(1).output(), want)
+		wantPhrases(t, n.run(n.plugin("ADD", pod, device, `"egressRate": 1000000`)).exits(1).output(), want)
 	}
 	n.wantPolicers(0)
 }
@@ -264,4 +284,31 @@ func TestStatusAndGC(t *testing.T) {
 		_, err := n.pods.Runtime.ValidateNetworkList(t.Context(), list())
 		return errors.Join(err, n.pods.Runtime.GetStatusNetworkList(t.Context(), list()), n.pods.Runtime.GCNetworkList(t.Context(), list(), &libcni.GCArgs{}))
 	}))
+}
+
+func TestStatusIsNotReadyOnAnOldKernel(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, "bridge")
+	status := n.interceptProcess(n.plugin("STATUS", n.newPod(pods.Bandwidth{}), "eth0", `"egressRate": 1000000`), func(_ *os.Process, c call) unix.Errno {
+		if c.isBPF(unix.BPF_PROG_LOAD) {
+			return unix.EINVAL
+		}
+		return 0
+	})
+	wantPhrases(t, status.exits(1).output(), `"code": 50`, "or later")
+}
+
+func TestInstallerMayWriteToAnotherUsersFolder(t *testing.T) {
+	t.Parallel()
+	bedtest.Need(t, "setpriv")
+	n, folder := newNode(t, "bridge"), t.TempDir()
+	must(t, errors.Join(os.Chown(folder, 1001, 1001), os.Chmod(folder, 0o755)))
+	manifest, err := os.ReadFile("../packaging/kubernetes/install-plugin.yaml")
+	must(t, err)
+	granted := "-all"
+	if added := regexp.MustCompile(`add: \[(.*)\]`).FindSubmatch(manifest); added != nil {
+		granted += ",+" + strings.ReplaceAll(strings.ToLower(string(added[1])), ", ", ",+")
+	}
+	n.run(command(t, "setpriv --bounding-set "+granted+" "+binary+"-cni install "+folder)).exits(0)
+	n.run(command(t, folder+"/policer-cni help")).remarks("chained CNI plugin")
 }

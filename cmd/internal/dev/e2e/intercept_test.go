@@ -45,9 +45,13 @@ func (c call) mayChangeState() bool {
 // filter does the stopping because, unlike a count in strace, it spans all threads.
 func (h *host) intercept(args string, decide func(*os.Process, call) unix.Errno) *process {
 	h.t.Helper()
-	p := h.command(args)
+	return h.interceptProcess(h.command(args), decide)
+}
+
+func (h *host) interceptProcess(p *process, decide func(*os.Process, call) unix.Errno) *process {
+	h.t.Helper()
 	// A signal would restart a waiting call, which would then be seen twice.
-	p.Env = append(os.Environ(), "GODEBUG=asyncpreemptoff=1")
+	p.Env = append(p.Environ(), "GODEBUG=asyncpreemptoff=1")
 
 	var listener int
 	started := make(chan error)

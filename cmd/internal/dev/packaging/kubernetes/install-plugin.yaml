@@ -10,6 +10,8 @@ spec:
           securityContext:
             capabilities:
               drop: [ALL]
+              # On many nodes, the folder belongs to a user other than root.
+              add: [DAC_OVERRIDE]
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             seccompProfile: {type: RuntimeDefault}
