@@ -13,20 +13,61 @@ import (
 // Linux lets no device have this name.
 const defaultDevice = "default"
 
-func isDefault(hook string) bool {
-	name, _ := loader.SplitHook(hook)
-	return name == defaultDevice
+// device is one that a pair stands for, or else the reason why there is none.
+type device struct {
+	name    string
+	index   int
+	missing string
 }
 
-func findDevice(hook string) (loader.Device, error) {
-	name, direction := loader.SplitHook(hook)
+// findDevice takes a name, or defaultDevice.
+func findDevice(name string) device {
 	if name == defaultDevice {
-		var err error
-		if name, err = deviceOfDefaultRoute(); err != nil {
-			return loader.Device{}, err
+		routed, err := deviceOfDefaultRoute()
+		if err != nil {
+			return device{name: name, missing: err.Error()}
+		}
+		name = routed
+	}
+	found, err := loader.Lookup(name)
+	if err != nil {
+		return device{name: name, missing: err.Error()}
+	}
+	return device{name: found.Name, index: found.Index}
+}
+
+// netWatch is a socket on which the kernel tells of changes. Listing hundreds of
+// devices several times a second would keep a CPU busy.
+type netWatch int
+
+func watchNetwork(routesToo bool) (netWatch, error) {
+	groups := uint32(unix.RTMGRP_LINK)
+	if routesToo {
+		// IPv4 routes go with their address, and without a message of their own.
+		groups |= unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | unix.RTMGRP_IPV4_IFADDR
+	}
+	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	if err == nil {
+		if err = unix.Bind(socket, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
+			unix.Close(socket)
 		}
 	}
-	return loader.Lookup(name + ":" + string(direction))
+	if err != nil {
+		return 0, fmt.Errorf("watch the network devices: %w", err)
+	}
+	return netWatch(socket), nil
+}
+
+// changed tells whether a message has come, or been lost for want of room, since the last call.
+func (w netWatch) changed() (changed bool) {
+	const mostAtOnce = 10_000
+	for range mostAtOnce {
+		if _, err := unix.Read(int(w), make([]byte, 1)); errors.Is(err, unix.EAGAIN) {
+			break
+		}
+		changed = true
+	}
+	return changed
 }
 
 // deviceOfDefaultRoute goes by the main table's lowest metric, and by IPv6 only if IPv4 has no such route.
@@ -55,7 +96,7 @@ func deviceOf(route netlink.Route) (string, error) {
 	index := route.LinkIndex
 	for _, hop := range route.MultiPath {
 		if index != 0 && hop.LinkIndex != index {
-			return "", errors.New("the default route leads over several devices: run one policer for each, by name")
+			return "", errors.New("the default route leads over several devices: give each by its name")
 		}
 		index = hop.LinkIndex
 	}

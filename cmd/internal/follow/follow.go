@@ -1,162 +1,229 @@
-// Package follow keeps a hook's policy the same as a file's.
+// Package follow keeps the policies of hooks the same as those of files.
+//
+// A source reads each file and a keeper serves each hook, all in goroutines of their
+// own. The [Follower] finds the devices, and passes the sources' versions to the keepers.
 package follow
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"net"
 	"os"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
+	"golang.org/x/sys/unix"
+
 	"github.com/xdp-policer/policer/loader"
-	"github.com/xdp-policer/policer/policy"
 )
 
 const (
 	// Polling sees every way of replacing a file, such as a kubelet's swap of a link above it.
-	pollInterval = 500 * time.Millisecond
-	// A refusal may pass by itself, as when a link gets its speed.
-	firstRetry, slowestRetry = time.Second, 30 * time.Second
+	pollInterval = 200 * time.Millisecond
+	// Not every change of the network comes with a message, and a lookup can fail.
+	searchInterval = 5 * time.Second
+	// appliesAtOnce bounds the memory that loading programs takes.
+	appliesAtOnce = 4
 )
 
 // State is how far a hook is in step with its file.
 type State struct {
-	// Hook has the device's own name, once the default route has given one.
+	// Hook has the device's own name, once there is a device.
 	Hook string
 	// Applied tells that the file, as it is now, has been applied to the device that is there now.
 	Applied bool
+	// Vacant marks a pattern that has no device. Applied then tells that its file can be used.
+	Vacant bool
+
+	// mayGo is set where a pattern has matched the device.
+	mayGo bool
 }
 
-// Follower applies a file whenever it or the device changes.
+// Follower applies files whenever they or the devices change.
 type Follower struct {
-	// Hook is as the loader takes it, or has "default" for the device's name.
-	Hook, Path string
-	Options    loader.Options
-	// Changed and Failed are told what happens. A failure that lasts is told once.
+	Options loader.Options
+	// Changed and Failed are told what happens, one call at a time. A failure that lasts is told once.
 	Changed func(*loader.Change)
 	Failed  func(error)
 
-	state atomic.Pointer[State]
-	// files are the policy and the lists that it loads, as they were when last read.
-	files fileStates
-	// wanted is nil while the file cannot be used, for the reason in unreadable.
-	wanted, lastGood *policy.Policy
-	unreadable       error
-	// device is the one that was last tried, and policed the last that took a policy.
-	device, policed loader.Device
-	retryAt         time.Time
-	retryWait       time.Duration
-	complaint       string
+	pairs   []*pair
+	sources map[string]*source
+	roster  atomic.Pointer[roster]
+	running sync.WaitGroup
+	telling sync.Mutex
+	health  singleflight.Group
+	// A device that has just come does not queue behind an edit of hundreds of others.
+	arrivals, edits *semaphore.Weighted
 }
 
-// State may be called from any goroutine, once [Follower.Reload] has been.
-func (f *Follower) State() State { return *f.state.Load() }
-
-// Reload applies the file now, changed or not.
-func (f *Follower) Reload() {
-	f.files, f.complaint = fileStates{}, ""
-	f.wanted, f.unreadable = f.files.readPolicy(f.Path)
-	f.enforce(true)
+// post is a keeper's job: a pair's one device, or the device with an index among those of a pattern.
+type post struct {
+	pair  *pair
+	index int
 }
 
-// Run follows the file until ctx is done, and reloads at each signal.
-func (f *Follower) Run(ctx context.Context, reload <-chan os.Signal) {
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
-	for previous := f.files; ; {
+type hookID struct {
+	index     int
+	direction loader.Direction
+}
+
+// roster is who looks after which device. It is replaced whole.
+type roster struct {
+	keepers map[post]*keeper
+	devices map[post]device
+	owners  map[hookID]*pair
+	vacant  []*pair
+}
+
+// New checks the pairs, and touches nothing yet.
+func New(pairs []Pair) (*Follower, error) {
+	f := &Follower{sources: map[string]*source{}, arrivals: semaphore.NewWeighted(appliesAtOnce), edits: semaphore.NewWeighted(appliesAtOnce)}
+	for _, given := range pairs {
+		if f.sources[given.Path] == nil {
+			f.sources[given.Path] = newSource(given.Path)
+		}
+		p, err := newPair(given.Hook, f.sources[given.Path])
+		if err != nil {
+			return nil, err
+		}
+		if slices.ContainsFunc(f.pairs, func(q *pair) bool { return q.name == p.name && q.direction == p.direction }) {
+			return nil, fmt.Errorf("%s is given twice, and can follow only one file", given.Hook)
+		}
+		f.pairs = append(f.pairs, p)
+	}
+	slices.SortStableFunc(f.pairs, func(a, b *pair) int { return cmp.Compare(a.kind, b.kind) })
+	return f, nil
+}
+
+// Several tells that there can be more than one hook.
+func (f *Follower) Several() bool { return len(f.pairs) > 1 || f.pairs[0].kind == byPattern }
+
+// Start follows the files until ctx is done, and applies them anew at each signal.
+func (f *Follower) Start(ctx context.Context, reload <-chan os.Signal) error {
+	network, err := watchNetwork(f.pairs[0].kind == byRoute)
+	if err != nil {
+		return err
+	}
+	f.roster.Store(&roster{})
+	if err := f.search(ctx, f.edits); err != nil {
+		unix.Close(int(network))
+		return err
+	}
+	news := make(chan struct{}, 1)
+	for _, s := range f.sources {
+		f.running.Go(func() { s.follow(ctx, news, f.fail) })
+	}
+	f.running.Go(func() {
+		defer unix.Close(int(network))
+		f.dispatch(ctx, network, news, reload)
+	})
+	return nil
+}
+
+// Wait lets the changes that are under way end, once the context of [Follower.Start] is done.
+// It gives up on one that hangs, since a process may exit at any step of a change.
+func (f *Follower) Wait() {
+	const patience = 5 * time.Second
+	ended := make(chan struct{})
+	go func() { f.running.Wait(); close(ended) }()
+	select {
+	case <-ended:
+	case <-time.After(patience):
+	}
+}
+
+// States may be called from any goroutine, after [Follower.Start].
+func (f *Follower) States() (all []State) {
+	r := f.roster.Load()
+	for _, k := range r.keepers {
+		all = append(all, *k.state.Load())
+	}
+	for _, p := range r.vacant {
+		v := p.source.latest.Load()
+		all = append(all, State{Hook: p.hookOn(p.name), Applied: v != nil && v.current, Vacant: true})
+	}
+	slices.SortFunc(all, func(a, b State) int { return cmp.Compare(a.Hook, b.Hook) })
+	return all
+}
+
+func (f *Follower) dispatch(ctx context.Context, network netWatch, news <-chan struct{}, reload <-chan os.Signal) {
+	ticks, searched, told := time.Tick(pollInterval), time.Now(), complaint{failed: f.fail}
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-reload:
-			f.Reload()
-		case <-ticker.C:
-			// A file must hold still for one interval, since half a policy is often a valid one.
-			now := f.files.again()
-			if !now.equal(f.files) && now.equal(previous) {
-				f.Reload()
-			} else {
-				f.enforce(false)
+			for _, s := range f.sources {
+				nudge(s.reload)
 			}
-			previous = now
+		case <-news:
+		case <-ticks:
+			if !network.changed() && time.Since(searched) < searchInterval {
+				continue
+			}
+			searched = time.Now()
+			told.tell(f.search(ctx, f.arrivals))
+		}
+		r := f.roster.Load()
+		for at, k := range r.keepers {
+			if v := at.pair.source.latest.Load(); v != nil {
+				k.give(order{r.devices[at], *v})
+			}
 		}
 	}
 }
 
-// enforce acts if the file is fresh, the device is another, or a retry is due.
-func (f *Follower) enforce(fresh bool) {
-	device, err := findDevice(f.Hook)
-	if err != nil {
-		f.device = loader.Device{}
-		name, direction := loader.SplitHook(f.Hook)
-		f.publish(loader.Device{Name: name, Direction: direction}.Hook(), errors.Join(f.unreadable, err))
-		return
+// search makes a roster of the devices that are there now. New keepers take their first turn in a queue.
+func (f *Follower) search(ctx context.Context, queue *semaphore.Weighted) (err error) {
+	var all []net.Interface
+	if f.pairs[len(f.pairs)-1].kind == byPattern {
+		if all, err = net.Interfaces(); err != nil {
+			return fmt.Errorf("list the devices: %w", err)
+		}
 	}
-	if fresh || device.Index != f.device.Index || device.Name != f.device.Name {
-		f.device, f.retryWait = device, firstRetry
-	} else if f.retryAt.IsZero() || time.Now().Before(f.retryAt) {
-		return
+	last := f.roster.Load()
+	r := &roster{keepers: map[post]*keeper{}, devices: map[post]device{}, owners: map[hookID]*pair{}}
+	for _, p := range f.pairs {
+		before := len(r.keepers)
+		for _, d := range p.devices(all) {
+			at, id := post{pair: p}, hookID{d.index, p.direction}
+			if d.missing == "" && r.owners[id] != nil {
+				continue
+			}
+			if p.kind == byPattern {
+				at.index = d.index
+			}
+			r.owners[id], r.devices[at], r.keepers[at] = p, d, last.keepers[at]
+			if r.keepers[at] == nil {
+				r.keepers[at] = f.startKeeper(ctx, p, d, queue)
+			}
+		}
+		if p.kind == byPattern && len(r.keepers) == before {
+			r.vacant = append(r.vacant, p)
+		}
 	}
-	f.retryAt = time.Time{}
-	err = f.unreadable
-	if err == nil {
-		err = f.apply(f.wanted)
+	for at, k := range last.keepers {
+		if r.keepers[at] == nil {
+			k.stop()
+		}
 	}
-	if err != nil {
-		err = errors.Join(err, f.keepLastGood())
-	}
-	f.publish(device.Hook(), err)
-}
-
-func (f *Follower) apply(p *policy.Policy) error {
-	options := f.Options
-	options.Index = f.device.Index
-	change, err := loader.Apply(f.device.Hook(), p, options)
-	if err != nil {
-		f.retryAt, f.retryWait = time.Now().Add(f.retryWait), min(2*f.retryWait, slowestRetry)
-		return err
-	}
-	f.Changed(change)
-	f.leave(f.policed)
-	f.lastGood, f.policed = p, f.device
+	f.roster.Store(r)
 	return nil
 }
 
-// keepLastGood leaves a policer as it is, and gives a device that has none the last good policy.
-func (f *Follower) keepLastGood() error {
-	p, err := loader.Open(f.device.Hook())
-	switch {
-	case err == nil:
-		// An earlier run has left this policy, and may have been the last to see it in the file.
-		if f.lastGood == nil {
-			f.lastGood, f.policed = p.Policy, f.device
-		}
-		return p.Close()
-	case errors.Is(err, loader.ErrNotAttached) && f.lastGood != nil && f.lastGood != f.wanted:
-		return f.apply(f.lastGood)
-	}
-	return nil
+func (f *Follower) fail(err error) {
+	f.telling.Lock()
+	defer f.telling.Unlock()
+	f.Failed(err)
 }
 
-// leave detaches from a device that has lost the default route, where no edit would reach the policy.
-func (f *Follower) leave(old loader.Device) {
-	if !isDefault(f.Hook) || old.Index == 0 || old.Index == f.device.Index {
-		return
-	}
-	if still, err := loader.Lookup(old.Hook()); err == nil && still.Index == old.Index {
-		if err := loader.Detach(old.Hook()); err != nil {
-			f.Failed(fmt.Errorf("the default route has left %s: %w", old.Name, err))
-		}
-	}
-}
-
-func (f *Follower) publish(hook string, err error) {
-	f.state.Store(&State{Hook: hook, Applied: err == nil})
-	switch {
-	case err == nil:
-		f.complaint = ""
-	case err.Error() != f.complaint:
-		f.complaint = err.Error()
-		f.Failed(err)
-	}
+func (f *Follower) announce(c *loader.Change) {
+	f.telling.Lock()
+	defer f.telling.Unlock()
+	f.Changed(c)
 }

@@ -18,11 +18,12 @@ groups:
           summary: "{{ $labels.instance }}: {{ $labels.interface }}:{{ $labels.direction }} does not have the policy in its file"
           description: The last good policy stays in force. The log of `policer run` has the cause.
 
-      # Containers come and go with their veths, which these patterns name.
+      # Containers come and go with their veths, which these patterns name. The devices of `policer run` have PolicerMissing.
       - alert: PolicerRemoved
         expr: >
           (max_over_time(policer_attached{interface!~"(veth|cali|lxc|eni|azv|gke)[0-9a-f]{7,}"}[1h]) == 1 unless policer_attached)
           and on (job, instance) up == 1
+          unless max_over_time(policer_file_applied[1h])
         for: 2m
         labels: {severity: warning}
         annotations:

@@ -10,7 +10,7 @@ import (
 
 func allSamples(t *testing.T) string {
 	_, e := policed(t)
-	e.Gauges = func() []Gauge { return []Gauge{FileApplied("b0", true)} }
+	e.Files = func() []File { return []File{{Hook: "b0", Applied: true}} }
 	return scrape(t, e) + scrape(t, shaping(""))
 }
 

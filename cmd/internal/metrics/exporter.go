@@ -28,27 +28,19 @@ const (
 type Exporter struct {
 	// Expected hooks are reported even without a policer.
 	Expected []string
-	// Followed, if not nil, names one more at each scrape.
-	Followed func() string
+	// Files, if not nil, names more at each scrape.
+	Files func() []File
 	// OnlyExpected leaves the other hooks out.
 	OnlyExpected bool
 	Rules        Rules
 	// Failed is told of each hook that cannot be read.
 	Failed func(error)
-	// Gauges, if not nil, adds the caller's own to each scrape.
-	Gauges func() []Gauge
 
 	devices func() ([]string, error)
 	read    func(hook string, take func(*status.Status)) error
 }
 
-// Gauge is one sample. Its Name follows "policer_", and its Hook, if any, gives its labels.
-type Gauge struct {
-	Name, Help, Hook string
-	Value            float64
-}
-
-func (e *Exporter) gather() ([]*hook, error) {
+func (e *Exporter) gather(files []File) ([]*hook, error) {
 	policed, err := e.devices()
 	if err != nil {
 		return nil, err
@@ -58,8 +50,10 @@ func (e *Exporter) gather() ([]*hook, error) {
 		device, direction := loader.SplitHook(name)
 		expected = append(expected, loader.Device{Name: device, Direction: direction}.Hook())
 	}
-	if e.Followed != nil {
-		expected = append(expected, e.Followed())
+	for _, f := range files {
+		if !f.Vacant {
+			expected = append(expected, f.Hook)
+		}
 	}
 	if e.OnlyExpected {
 		policed = slices.DeleteFunc(policed, func(name string) bool { return !slices.Contains(expected, name) })
@@ -99,7 +93,7 @@ func labelsOf(hook string) []label {
 }
 
 // write keeps each family's samples together, as the format demands.
-func (e *Exporter) write(w io.Writer, hooks []*hook) error {
+func write(w io.Writer, hooks []*hook, files []File) error {
 	s := &sink{out: bufio.NewWriterSize(w, 64<<10)}
 	each := func(families []family, wanted func(*hook) bool) {
 		for _, f := range families {
@@ -113,14 +107,6 @@ func (e *Exporter) write(w io.Writer, hooks []*hook) error {
 	}
 	each(presenceFamilies, func(*hook) bool { return true })
 	each(slices.Concat(policerFamilies, ruleFamilies(), groupFamilies()), func(h *hook) bool { return h.isRead })
-	if e.Gauges != nil {
-		for _, g := range e.Gauges() {
-			s.begin(gauge(g.Name, g.Help, nil))
-			if s.common = nil; g.Hook != "" {
-				s.common = labelsOf(g.Hook)
-			}
-			s.put(g.Value)
-		}
-	}
+	putFiles(s, files)
 	return s.out.Flush()
 }

@@ -1,10 +1,17 @@
 package metrics
 
-// FileApplied tells whether a hook has the policy in the file that it follows.
-func FileApplied(hook string, applied bool) Gauge {
-	g := Gauge{Name: "file_applied", Help: "1 if policer run has applied its file as it is now, 0 if it could not.", Hook: hook}
-	if applied {
-		g.Value = 1
+// File tells whether a hook has the policy in the file that it follows.
+type File struct {
+	Hook    string
+	Applied bool
+	// Vacant tells that Hook is a pattern with no device, and so lacks no policer.
+	Vacant bool
+}
+
+func putFiles(s *sink, files []File) {
+	s.begin(gauge("file_applied", "1 if policer run has applied its file as it is now, 0 if it could not.", nil))
+	for _, f := range files {
+		s.common = labelsOf(f.Hook)
+		s.flag(f.Applied)
 	}
-	return g
 }

@@ -149,10 +149,10 @@ func TestALargePolicyIsServedWhole(t *testing.T) {
 
 func TestEachHookIsExpectedOnItsOwn(t *testing.T) {
 	_, c := policed(t)
-	c.Expected = []string{"b0:ingress", "b0", "b0:egress"}
-	c.Gauges = func() []Gauge { return []Gauge{{Name: "own", Help: "The caller's.", Hook: "b0:egress", Value: 2}} }
+	c.Expected = []string{"b0:ingress", "b0"}
+	c.Files = func() []File { return []File{{Hook: "b0:egress"}, {Hook: "tap*", Applied: true, Vacant: true}} }
 	text := scrape(t, c, `attached{direction="ingress",interface="b0"} 1`, `attached{direction="egress",interface="b0"} 0`,
-		`own{direction="egress",interface="b0"} 2`)
+		`file_applied{direction="egress",interface="b0"} 0`+"\n"+`policer_file_applied{direction="ingress",interface="tap*"} 1`)
 	if n := strings.Count(text, "\npolicer_attached{"); n != 2 {
 		t.Errorf("%d hooks, want 2:\n%s", n, text)
 	}

@@ -162,7 +162,13 @@ func TestRunFollowsTheDefaultRoute(t *testing.T) {
 	h.ip("link set spare up")
 	h.ip("route add 192.0.2.0/24 dev spare")
 	h.ip("route add default dev b0 metric 20")
-	run := h.startRun("default --own-metrics " + file(t, hourly(3)))
+	const lists = "lists: [{name: typed}, {name: fed, file: fed.txt}]\n"
+	path := file(t, lists+hourly(3))
+	feed := func(entry string) {
+		must(t, os.WriteFile(filepath.Join(filepath.Dir(path), "fed.txt"), []byte(entry), 0o644))
+	}
+	feed("192.0.2.1")
+	run := h.startRun("default --own-metrics " + path)
 	h.awaitPage(runAddress+"/metrics", fileApplied("b0", 1))
 	h.ok("attach lo")
 	if _, page := h.get(runAddress + "/metrics"); strings.Contains(page, `"lo"`) {
@@ -171,8 +177,88 @@ func TestRunFollowsTheDefaultRoute(t *testing.T) {
 	h.policer("run b0 " + file(t, hourly(9))).exits(1).remarks("address already in use")
 	h.wantPassed(testbed.UDP{Src: h.newSource()}, 10, 3)
 
+	h.ok("list add b0 typed 192.0.2.2")
+	h.ok("list add b0 fed 192.0.2.3")
+	h.ok("list add b0 fed 192.0.2.4 --for 1h")
+	wantMoved := func(from, to, entries string) {
+		t.Helper()
+		eventually(t, from+" has no policer", func() bool { return !h.policer("show " + from).ProcessState.Success() })
+		got := h.ok("list show "+to+" typed").output() + h.ok("list show "+to+" fed").output()
+		// A timed entry has more on its line.
+		if !regexp.MustCompile(`^192.0.2.2\n` + entries + `192.0.2.4\s.*\d.*\n$`).MatchString(got) {
+			t.Errorf("%s has the entries:\n%s", to, got)
+		}
+		h.ok("show lo")
+	}
 	h.ip("route add default dev spare metric 10")
 	h.awaitPage(runAddress+"/metrics", fileApplied("spare", 1))
-	h.wantShown(noPolicer)
+	wantMoved("b0", "spare", `192.0.2.1\n192.0.2.3\n`)
 	run.stop()
+
+	h.ip("route delete default dev spare")
+	feed("192.0.2.0")
+	run = h.startRun("default " + path)
+	wantMoved("spare", "b0", `192.0.2.0\n`)
+	run.stop()
+
+	h.ip("route add default dev spare metric 10")
+	feed("nonsense")
+	run = h.startRun("default " + path)
+	wantMoved("b0", "spare", `192.0.2.0\n`)
+	run.stop().remarks("nonsense")
+}
+
+func TestRunGivesEachMatchingDeviceAPolicer(t *testing.T) {
+	t.Parallel()
+	h, shared := newHost(t), file(t, hourly(3))
+	h.ip("tuntap add vnet9 mode tap")
+	run := h.startRun(fmt.Sprintf("vnet* %[1]s b[!1] %[1]s ppp*:egress %[1]s vnet9 %[2]s", shared, file(t, hourly(9))))
+	h.awaitPage(runAddress+"/metrics", fileApplied("b0", 1))
+	h.awaitPage(runAddress+"/metrics", fileApplied(`ppp\*`, 1))
+	h.awaitShown("vnet9", "burst: 9")
+	h.wantPassed(testbed.UDP{Src: h.newSource()}, 10, 3)
+	h.wantHealth(http.StatusOK)
+
+	for _, device := range []string{"vnet0 mode tap", "ppp0 mode tun", "other mode tap"} {
+		h.ip("tuntap add " + device)
+	}
+	h.awaitShown("vnet0", "burst: 3")
+	h.awaitShown("ppp0:egress", "burst: 3")
+	must(t, os.WriteFile(shared, []byte(hourly(5)), 0o644))
+	for _, hook := range []string{"b0", "vnet0", "ppp0:egress"} {
+		h.awaitShown(hook, "burst: 5")
+	}
+	h.wantPolicers(4)
+	h.awaitShown("vnet9", "burst: 9")
+
+	must(t, os.WriteFile(shared, []byte("rules: [{name: web, brust: 7}]"), 0o644))
+	h.awaitPage(runAddress+"/metrics", fileApplied("vnet0", 0))
+	h.ip("link delete vnet0")
+	h.ip("link set other name vnet1")
+	h.awaitShown("vnet1", "burst: 5")
+	h.wantHealth(http.StatusOK)
+	if _, page := h.get(runAddress + "/metrics"); strings.Contains(page, "vnet0") {
+		t.Errorf("a device that has gone still has series:\n%s", page)
+	}
+	h.ok("detach vnet1")
+	h.wantHealth(http.StatusServiceUnavailable)
+	if log := run.stop().stderr.String(); strings.Count(log, "brust") != 1 {
+		t.Errorf("want the fault told once:\n%s", log)
+	}
+	wantPhrases(t, run.output(), "ppp0:egress:\n+ ")
+}
+
+func TestRunRefusesWrongPairs(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	for args, phrase := range map[string]string{
+		"":                  "missing DEV and FILE",
+		"b0 a vnet*":        "missing FILE",
+		"b0 a vnet* -":      "standard input",
+		"b0 a b0:ingress b": "given twice",
+		"vnet[ a":           "no pattern",
+		"vnet*:out a":       "no pattern",
+	} {
+		h.policer("run " + args).exits(2).remarks(phrase)
+	}
 }

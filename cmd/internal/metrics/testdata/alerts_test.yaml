@@ -58,6 +58,8 @@ tests:
       - {series: 'policer_attached{job="policer",instance="a",interface="eth1"}', values: 1x4 stale}
       - {series: 'policer_attached{job="policer",instance="b",interface="eth1"}', values: 1x20}
       - {series: 'policer_attached{job="policer",instance="b",interface="veth3f09c1d2"}', values: 1x4 stale}
+      - {series: 'policer_attached{job="policer",instance="b",interface="vnet7"}', values: 1x4 stale}
+      - {series: 'policer_file_applied{job="policer",instance="b",interface="vnet7"}', values: 1x4 stale}
       - {series: 'policer_packets_total{instance="a",rule="dns",outcome="exceed"}', values: 0+100x20}
       - {series: 'policer_dropped_packets_total{instance="a",rule="dns"}', values: 0+100x20}
       - {series: 'policer_packets_total{instance="b",rule="dns",outcome="conform"}', values: 0+1000000x20}
