@@ -11,6 +11,7 @@ import (
 	"github.com/xdp-policer/policer/cmd/internal/follow"
 	"github.com/xdp-policer/policer/cmd/internal/metrics"
 	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/cmd/internal/review"
 	"github.com/xdp-policer/policer/loader"
 )
 
@@ -71,7 +72,7 @@ func (f *runFlags) newFollower(cmd *cobra.Command, args []string) (*follow.Follo
 		if follower.Several() {
 			_ = printLines(cmd, report.Text(c.Device.Hook())+":")
 		}
-		_ = reportApply(cmd, c, f.options, nil)
+		_ = reportApply(cmd, c, f.options, review.Diff(c.Before, c.After, review.Brief))
 	}
 	return follower, nil
 }

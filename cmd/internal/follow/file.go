@@ -37,6 +37,7 @@ type file[T any] struct {
 	parse func(name string, r io.Reader) (T, error)
 
 	content T
+	readAt  time.Time
 	// fault is why the last reading failed, if it did.
 	fault error
 	seen  stamp
@@ -66,7 +67,7 @@ func (f *file[T]) refresh(now time.Time, force bool) bool {
 		f.behindSince = now
 	}
 	if err == nil {
-		f.content = content
+		f.content, f.readAt = content, now
 	}
 	return err == nil
 }

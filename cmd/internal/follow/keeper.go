@@ -194,11 +194,16 @@ func policyOn(hook string) (*policy.Policy, error) {
 		if l.File == "" {
 			continue
 		}
-		entries, err := entriesByLifetime(found, l.Name)
+		entries, err := found.ListEntries(l.Name)
 		if err != nil {
 			return nil, err
 		}
-		p.Lists[i].Entries = append([]netip.Prefix{}, entries[0]...)
+		p.Lists[i].Entries = []netip.Prefix{}
+		for _, e := range entries {
+			if e.ExpiresIn == 0 {
+				p.Lists[i].Entries = append(p.Lists[i].Entries, e.Prefix)
+			}
+		}
 	}
 	return p, nil
 }

@@ -4,12 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -69,31 +68,18 @@ func copyEntries(from, to string, samePolicy bool) error {
 		if _, unknown := old.Policy.ListIndex(l.Name); unknown != nil {
 			continue
 		}
-		entries, err := entriesByLifetime(old, l.Name)
+		entries, err := old.ListEntries(l.Name)
 		if err != nil {
 			return err
 		}
 		if l.File != "" && !samePolicy {
-			delete(entries, 0)
+			entries = slices.DeleteFunc(entries, func(e loader.ListEntry) bool { return e.ExpiresIn == 0 })
 		}
-		for lifetime, prefixes := range entries {
-			if err := loader.AddToList(to, l.Name, prefixes, lifetime); err != nil {
-				return err
-			}
+		if err := loader.AddEntries(to, l.Name, entries, true); err != nil {
+			return err
 		}
 	}
 	return nil
-}
-
-// entriesByLifetime rounds the times that are left up to seconds. Lasting entries are under 0.
-func entriesByLifetime(p *loader.Policer, list string) (map[time.Duration][]netip.Prefix, error) {
-	entries, err := p.ListEntries(list)
-	grouped := map[time.Duration][]netip.Prefix{}
-	for _, e := range entries {
-		lifetime := (e.ExpiresIn + time.Second - 1).Truncate(time.Second)
-		grouped[lifetime] = append(grouped[lifetime], e.Prefix)
-	}
-	return grouped, err
 }
 
 // notePrefix and a device's index are the path of an empty file, by which a later run knows

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
+	"io"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
@@ -25,7 +25,7 @@ type version struct {
 // that one which is busy or bad holds back no change to the others.
 type source struct {
 	main  file[*policy.Policy]
-	lists map[string]*file[[]netip.Prefix]
+	lists map[string]*file[policy.List]
 	// reload asks for a new version, whether or not a file has changed.
 	reload chan struct{}
 	// latest is nil until the first reading has ended.
@@ -33,7 +33,7 @@ type source struct {
 }
 
 func newSource(path string) *source {
-	return &source{main: file[*policy.Policy]{path: path, parse: policy.Parse}, reload: make(chan struct{}, 1)}
+	return &source{main: file[*policy.Policy]{path: path, parse: parsePolicy}, reload: make(chan struct{}, 1)}
 }
 
 // follow nudges news for each new version, until ctx is done.
@@ -64,39 +64,69 @@ func (s *source) refresh(now time.Time, force bool) (next version, err error) {
 	if s.main.content == nil {
 		return next, s.main.fault
 	}
-	joined, whole, faults := *s.main.content, true, []error{s.main.fault}
-	joined.Lists = slices.Clone(joined.Lists)
-	files := map[string]*file[[]netip.Prefix]{}
-	for i := range joined.Lists {
-		l := &joined.Lists[i]
+	known, whole, entries, faults := s.lists, true, 0, []error{s.main.fault}
+	s.lists = map[string]*file[policy.List]{}
+	for _, l := range s.main.content.Lists {
 		if l.File == "" {
 			continue
 		}
-		if !filepath.IsAbs(l.File) {
-			if l.File, err = filepath.Abs(filepath.Join(filepath.Dir(s.main.path), l.File)); err != nil {
-				return next, err
-			}
-		}
-		f := files[l.File]
+		f := s.lists[l.File]
 		if f == nil {
-			isNew := s.lists[l.File] == nil
-			if f = s.lists[l.File]; isNew {
-				f = &file[[]netip.Prefix]{path: l.File, parse: policy.ParseList}
+			if f = known[l.File]; f == nil {
+				f = &file[policy.List]{path: l.File, parse: parseList}
 			}
-			fresh = f.refresh(now, force || isNew) || fresh
-			files[l.File] = f
+			fresh = f.refresh(now, force || known[l.File] == nil) || fresh
+			s.lists[l.File] = f
 		}
 		if f.fault != nil {
 			faults = append(faults, fmt.Errorf("list %s: %w", l.Name, f.fault))
 		}
-		l.Entries, whole = f.content, whole && f.content != nil
+		if entries += len(f.content.Entries) + len(f.content.Timed); entries > policy.ListRoom {
+			return next, fmt.Errorf("list %s: too many entries: the limit is %d in all the lists of a policy", l.Name, policy.ListRoom)
+		}
+		whole = whole && !f.readAt.IsZero()
 	}
-	if s.lists = files; fresh && whole {
-		next.policy = &joined
+	if fresh && whole {
+		next.policy = s.join(now)
 	}
 	err = errors.Join(faults...)
 	next.current = err == nil
 	return next, err
+}
+
+func (s *source) join(now time.Time) *policy.Policy {
+	p := *s.main.content
+	p.Lists = slices.Clone(p.Lists)
+	for i, l := range p.Lists {
+		f := s.lists[l.File]
+		if f == nil {
+			continue
+		}
+		p.Lists[i].Entries, p.Lists[i].Overwide = f.content.Entries, f.content.Overwide
+		// Else every change to another file would start these times anew.
+		for _, e := range f.content.Timed {
+			if e.ExpiresIn -= now.Sub(f.readAt); e.ExpiresIn > 0 {
+				p.Lists[i].Timed = append(p.Lists[i].Timed, e)
+			}
+		}
+	}
+	return &p
+}
+
+// parsePolicy makes the paths of its lists' files absolute.
+func parsePolicy(path string, r io.Reader) (*policy.Policy, error) {
+	p, err := policy.Parse(path, r)
+	for i := 0; err == nil && i < len(p.Lists); i++ {
+		if l := &p.Lists[i]; l.File != "" && !filepath.IsAbs(l.File) {
+			l.File, err = filepath.Abs(filepath.Join(filepath.Dir(path), l.File))
+		}
+	}
+	return p, err
+}
+
+func parseList(path string, r io.Reader) (l policy.List, err error) {
+	err = l.Read(path, r)
+	return l, err
 }
 
 // nudge leaves a signal in a channel that has room for one.

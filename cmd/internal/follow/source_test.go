@@ -71,13 +71,13 @@ func (d *desk) want(offer, fault string) {
 }
 
 func TestBusyFileHoldsBackNothing(t *testing.T) {
-	d, entries := newDesk(t), "10.0.0.1\n"
+	d, entries := newDesk(t), "10.0.0.2\n"
 	d.write(d.policy, ruleNamed("second"))
 	d.pass(1400*time.Millisecond, func() {
 		entries += "10.0.0.2\n"
 		d.write(d.list, entries)
 	})
-	d.want("second [10.0.0.1/32 10.0.0.2/32]", "")
+	d.want("second [10.0.0.2/32]", "")
 
 	d.pass(2 * time.Second)
 	last := d.latest.Load().policy
@@ -155,6 +155,18 @@ func TestBadFileHoldsBackOnlyItself(t *testing.T) {
 		must(t, os.RemoveAll(d.list))
 		replace(d.policy, d.list, "")
 		d.want("second []", fault)
+	}
+}
+
+func TestOtherFilesDoNotRenewTimedEntries(t *testing.T) {
+	d := newDesk(t)
+	d.write(d.list, "10.0.0.1 # 1h0m0s left\n10.0.0.2 # 5s left\n")
+	d.pass(time.Minute)
+	d.write(d.policy, ruleNamed("second"))
+	d.pass(time.Second)
+	d.want("second []", "")
+	if timed := d.latest.Load().policy.Lists[0].Timed; len(timed) != 1 || timed[0].ExpiresIn.Round(time.Minute) != 59*time.Minute {
+		t.Errorf("after a minute, the timed entries are %v", timed)
 	}
 }
 
