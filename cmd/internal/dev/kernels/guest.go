@@ -29,6 +29,8 @@ type suite struct {
 	packages []string
 	flags    []string
 	cpus     int
+	// possibleCPUs is how many the kernel makes room for, as on a VM that can grow.
+	possibleCPUs int
 	// ownClock makes time pass with the guest's instructions, whatever else the host does.
 	ownClock bool
 	timeout  time.Duration
@@ -78,7 +80,7 @@ func (k kernel) fetch(ctx context.Context) (string, error) {
 func (s suite) build(ctx context.Context, arch, root string) error {
 	top := filepath.Join(root, "suite")
 	builds := [][]string{{"build", "-o", top + "/", "./cmd/policer..."}}
-	data := map[string]string{"testdata": "testdata", "captures": os.Getenv("POLICER_CAPTURES")}
+	data := map[string]string{"testdata": "testdata", "docs": "docs", "captures": os.Getenv("POLICER_CAPTURES")}
 	for _, folder := range s.packages {
 		builds = append(builds, []string{"test", "-c", "-tags=guest", "-o", filepath.Join(top, folder, "package.test"), folder})
 		data[filepath.Join(folder, "testdata")] = filepath.Join(folder, "testdata")
@@ -119,7 +121,8 @@ func (s suite) boot(ctx context.Context, arch, vmlinuz, initrd string) error {
 		"-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,mac=02:00:00:00:00:0a,romfile=",
 		"-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,mac=02:00:00:00:00:0b,romfile=",
 		"-kernel", vmlinuz, "-initrd", initrd,
-		"-append", "console="+machine.console+" quiet no_timer_check mitigations=off init_on_alloc=0 panic=-1 oops=panic")
+		"-append", fmt.Sprintf("console=%s possible_cpus=%d quiet no_timer_check mitigations=off init_on_alloc=0 panic=-1 oops=panic",
+			machine.console, max(s.possibleCPUs, s.cpus)))
 	if s.ownClock {
 		cmd.Args = append(cmd.Args, "-accel", "tcg", "-icount", "shift=0,sleep=off")
 	} else {
