@@ -3,6 +3,7 @@
 package sampler
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/perf"
 	"golang.org/x/sys/unix"
 
@@ -64,9 +66,7 @@ func Start(in *instance.Instance, r Request) (*Sampler, error) {
 	s.request = &abi.Overlay[abi.CDumpRequest](scratch[abi.CConstantDUMP_REQUEST_OFFSET:], 1)[0]
 	// A killed dump's request may still stand.
 	s.ask(0)
-	const allBuffers, leastBuffer, mostBuffer = 32 << 20, 256 << 10, 4 << 20
-	size := min(max(allBuffers/runtime.NumCPU(), leastBuffer), mostBuffer)
-	if s.reader, err = perf.NewReaderWithOptions(in.Maps[abi.SamplesMap], size, perf.ReaderOptions{Watermark: leastBuffer / 2}); err != nil {
+	if s.reader, err = newReader(in.Maps[abi.SamplesMap]); err != nil {
 		heap.Unmap(scratch)
 		return nil, fmt.Errorf("make the buffers for the packets: %w", err)
 	}
@@ -74,6 +74,19 @@ func Start(in *instance.Instance, r Request) (*Sampler, error) {
 	s.choose(r.Entries)
 	s.ask(certain)
 	return s, nil
+}
+
+// newReader takes smaller buffers until the kernel agrees: without CAP_IPC_LOCK, a process may
+// lock only 516 KiB for each CPU beyond its own limit. The library hides which error it was.
+func newReader(samples *ebpf.Map) (reader *perf.Reader, err error) {
+	const allBuffers, leastBuffer, mostBuffer, wakeAt = 32 << 20, 64 << 10, 4 << 20, 128 << 10
+	// Each CPU that is online gets a buffer, whether or not this process may run there.
+	stat, _ := os.ReadFile("/proc/stat")
+	cpus := max(bytes.Count(stat, []byte("\ncpu")), runtime.NumCPU())
+	for size := min(max(allBuffers/cpus, 2*wakeAt), mostBuffer); reader == nil && size >= leastBuffer; size /= 2 {
+		reader, err = perf.NewReaderWithOptions(samples, size, perf.ReaderOptions{Watermark: min(wakeAt, size/2)})
+	}
+	return reader, err
 }
 
 func (s *Sampler) choose(entries []int) {
