@@ -11,6 +11,9 @@ import (
 // chooseSlot finds a place for a new policer, and tells why that is not native XDP
 // if Auto might have taken it.
 func (s *site) chooseSlot(mode Mode) (slot hook.Slot, fallback string, err error) {
+	if err := checkPreemption(); err != nil {
+		return nil, "", err
+	}
 	switch {
 	case mode.isChosen():
 		if err := s.checkNoForeignXDP(); err != nil && mode != TC {
