@@ -3,11 +3,13 @@ package loader
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/loader/internal/record"
+	"github.com/xdp-policer/policer/policy"
 )
 
 // Direction tells a device's two hooks apart. Each has a policy of its own.
@@ -61,6 +63,9 @@ type Device struct {
 	// SkipsStackedTags tells that pcp leaves a frame with two VLAN tags unmarked.
 	SkipsStackedTags bool
 	Shaping          Shaping
+	// ChainedBy names a device with rx-gro-list on, of whose merged frames dscp and ecn mark only
+	// the first segment. It is set for a policy that marks, and only a [Change] looks beyond this device.
+	ChainedBy string
 }
 
 // Hook is the name that this package's functions take: "eth0", or "eth0:egress".
@@ -121,6 +126,9 @@ func (s *site) describe(r *record.Record) Device {
 	}
 	d.VLANOffload = s.slot != nil && s.slot.Mode() != hook.TC && h.StripsVLANTags()
 	d.SkipsStackedTags = s.slot != nil && h.Target(s.slot.Mode()).OldVLANPush
+	if d.Mode == TC && !h.Egress && marksIP(r.Policy) && h.ChainsSegments() {
+		d.ChainedBy = h.Name
+	}
 	if h.Kind == "bridge" {
 		ports, _ := h.Ports() // only for advice, and a change may already be in force
 		d.Ports = strings.Join(ports, " ")
@@ -130,4 +138,24 @@ func (s *site) describe(r *record.Record) Device {
 		d.Unconfirmed, d.ConfirmIn = true, max(timeLeft(r.Trial), 0)
 	}
 	return d
+}
+
+// describe also asks the devices that may forward to the hook, which is too slow for a reader of many.
+func (w *writer) describe(r *record.Record) Device {
+	d := w.site.describe(r)
+	isFromTheWire := !w.hook.Egress && d.Kind == "device"
+	if d.Mode != TC || d.ChainedBy != "" || isFromTheWire || !marksIP(r.Policy) {
+		return d
+	}
+	others, _ := hook.Devices() // only for advice, and a change may already be in force
+	if at := slices.IndexFunc(others, (*hook.Device).ChainsSegments); at >= 0 {
+		d.ChainedBy = others[at].Name
+	}
+	return d
+}
+
+func marksIP(p *policy.Policy) bool {
+	return p != nil && slices.ContainsFunc(p.Rules, func(r policy.Rule) bool {
+		return (r.Conform.Do|r.Exceed.Do|r.Violate.Do)&(policy.MarkDSCP|policy.MarkECN) != 0
+	})
 }

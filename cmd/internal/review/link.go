@@ -14,8 +14,9 @@ type Link struct {
 	VLANOffload  bool
 	// BareIP tells that packets have no Ethernet header.
 	BareIP bool
-	// SkipsStackedTags is as in [loader.Device].
+	// These are as in [loader.Device].
 	SkipsStackedTags bool
+	ChainedBy        string
 }
 
 // Ethernet stands in for the device where there is none.
@@ -24,7 +25,7 @@ var Ethernet = Link{LargestFrame: 1514}
 // LinkOf describes a device.
 func LinkOf(d loader.Device) Link {
 	return Link{Name: d.Name, LargestFrame: d.LargestFrame, VLANOffload: d.VLANOffload, BareIP: !d.Ethernet && d.LargestFrame > 0,
-		SkipsStackedTags: d.SkipsStackedTags}
+		SkipsStackedTags: d.SkipsStackedTags, ChainedBy: d.ChainedBy}
 }
 
 func (v *reviewer) checkLinkHeader(r *policy.Rule) {
@@ -40,5 +41,8 @@ func (v *reviewer) checkLinkHeader(r *policy.Rule) {
 		v.add(r, nil, "%s leaves frames with two VLAN tags unmarked, as tc ingress cannot rewrite them before Linux 6.12: if %s has such frames, mark on egress or in native mode", r.Name, v.link.Name)
 	case v.link.VLANOffload && needsTag:
 		v.add(r, nil, "%s needs the VLAN tag, which VLAN offload on %[2]s strips before XDP sees it: use --mode tc, or run ethtool -K %[2]s rxvlan off rx-vlan-stag-hw-parse off", r.Name, v.link.Name)
+	}
+	if v.link.ChainedBy != "" && deedsOf(r)&(policy.MarkDSCP|policy.MarkECN) != 0 {
+		v.add(r, nil, "%s marks only the first of the packets that rx-gro-list on %[2]s merges into one frame: run ethtool -K %[2]s rx-gro-list off", r.Name, v.link.ChainedBy)
 	}
 }

@@ -26,6 +26,8 @@ type Device struct {
 
 	bareIP   bool
 	linkType string
+	// txQueues counts those that are not in use too.
+	txQueues int
 	// xdpMode is empty unless the device has exactly one XDP program, run by the CPU.
 	xdpMode    Mode
 	xdpProgram ebpf.ProgramID
@@ -100,7 +102,7 @@ var bareIPTypes = []uint16{
 func newDevice(link netlink.Link, hardware uint16) *Device {
 	a := link.Attrs()
 	d := &Device{
-		Name: a.Name, Index: a.Index, MTU: a.MTU, Kind: link.Type(), linkType: a.EncapType,
+		Name: a.Name, Index: a.Index, MTU: a.MTU, Kind: link.Type(), linkType: a.EncapType, txQueues: a.NumTxQueues,
 		Ethernet: hardware == unix.ARPHRD_ETHER || hardware == unix.ARPHRD_LOOPBACK,
 		bareIP:   slices.Contains(bareIPTypes, hardware),
 	}
@@ -129,16 +131,4 @@ func (d *Device) Ports() ([]string, error) {
 	}
 	slices.Sort(names)
 	return names, err
-}
-
-// StripsVLANTags tells that the device takes 802.1Q tags off before XDP sees them.
-func (d *Device) StripsVLANTags() bool {
-	tool, err := ethtool.NewEthtool()
-	if err != nil {
-		return false
-	}
-	defer tool.Close()
-	// A driver that cannot list its features has no offload to warn of.
-	features, _ := tool.Features(d.Name)
-	return features["rx-vlan-hw-parse"]
 }

@@ -217,3 +217,24 @@ func TestNativeModeOnAVethSaysWhatItTurnsOff(t *testing.T) {
 	h.ok("attach b0 --mode tc")
 	wantPeersOffload("on")
 }
+
+func TestMarksOnChainedSegmentsAreWarnedOf(t *testing.T) {
+	t.Parallel()
+	bedtest.Need(t, "ethtool")
+	h := newRelay(t)
+	const advice = "ethtool -K x0 rx-gro-list off"
+	set := func(hook string) *process {
+		p := policer(t, "set "+hook+" voice --mode tc --proto udp --conform")
+		p.Args = append(p.Args, "dscp ef")
+		return h.run(p).exits(0)
+	}
+	h.run(command(t, "ethtool -K x0 gro on rx-gro-list on")).exits(0)
+	for _, hook := range relayHooks {
+		set(hook).remarks(advice)
+	}
+	wantPhrases(t, h.ok("status x0").output(), advice)
+	h.run(command(t, advice)).exits(0)
+	if said := set("b0:egress").stderr.String(); said != "" {
+		t.Errorf("set still says: %s", said)
+	}
+}
