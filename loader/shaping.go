@@ -87,7 +87,7 @@ func (w *writer) underFQ(next *policy.Policy, change func() error) (err error) {
 		return nil
 	}
 	// checkShaping has let a new policy by. One that is being put back must not be held up.
-	if w.installedFQ, err = w.qdiscs().Install(need); err == nil || errors.Is(err, ErrCannotShape) {
+	if w.installedFQ, err = w.qdiscs().Install(need, w.hook.Qdiscs()); err == nil || errors.Is(err, ErrCannotShape) {
 		err = change()
 	}
 	if err != nil && before == 0 {

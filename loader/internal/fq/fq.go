@@ -51,8 +51,9 @@ func (d Device) check(t *tree) error {
 }
 
 // Install sees to it that each transmit queue has fq, and reports whether one lacked
-// it. An fq that someone else set up stays as it is.
-func (d Device) Install(need Need) (installed bool, err error) {
+// it. An fq that someone else set up stays as it is. A single fq goes at the root.
+// Several go under mq, one for each of so many queues, whether it is in use yet or not.
+func (d Device) Install(need Need, count int) (installed bool, err error) {
 	t, err := d.read()
 	if err != nil {
 		return false, err
@@ -61,7 +62,7 @@ func (d Device) Install(need Need) (installed bool, err error) {
 		return false, err
 	}
 	if t.isDefault() {
-		if t, err = d.takeRoot(need); err != nil {
+		if t, err = d.takeRoot(need, count); err != nil {
 			return false, err
 		}
 		installed = true
@@ -69,7 +70,7 @@ func (d Device) Install(need Need) (installed bool, err error) {
 	if !t.isOwn() {
 		return false, nil
 	}
-	for _, queue := range t.queues {
+	for _, queue := range t.withIdleQueues(count) {
 		a := queue.Attrs()
 		switch fq, isFQ := queue.(*netlink.Fq); {
 		case !isFQ || !isSetUp(queue):
@@ -85,10 +86,11 @@ func (d Device) Install(need Need) (installed bool, err error) {
 	return installed, nil
 }
 
-// takeRoot prefers an fq for each queue under mq, so that CPUs share no lock.
-func (d Device) takeRoot(need Need) (*tree, error) {
-	err := d.put(netlink.HANDLE_ROOT, ownHandle, "mq", unix.NLM_F_EXCL, nil)
-	if errors.Is(err, unix.EOPNOTSUPP) {
+func (d Device) takeRoot(need Need, count int) (*tree, error) {
+	var err error
+	if count > 1 {
+		err = d.put(netlink.HANDLE_ROOT, ownHandle, "mq", unix.NLM_F_EXCL, nil)
+	} else {
 		err = d.put(netlink.HANDLE_ROOT, ownHandle, "fq", unix.NLM_F_EXCL, need.options())
 	}
 	if err != nil {

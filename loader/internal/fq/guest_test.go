@@ -53,9 +53,9 @@ func (d Device) wantQueues(t *testing.T, want string) {
 	}
 }
 
-func (d Device) wantInstalled(t *testing.T, need Need, want bool) {
+func (d Device) wantInstalled(t *testing.T, need Need, count int, want bool) {
 	t.Helper()
-	if got, err := d.Install(need); got != want || err != nil {
+	if got, err := d.Install(need, count); got != want || err != nil {
 		t.Fatalf("Install = %v, %v; want %v", got, err, want)
 	}
 }
@@ -79,13 +79,13 @@ func TestFQTakesThePlaceOfTheDefaultAndGivesItBack(t *testing.T) {
 		d := newDevice(t, queues)
 		must(t, d.Check())
 		d.wantQueues(t, "noqueue")
-		d.wantInstalled(t, small, true)
+		d.wantInstalled(t, small, queues, true)
 		d.wantQueues(t, want)
 		if h := d.health(t, large); h.Lacks != "" || !strings.Contains(h.Tight, "limit 30000 flow_limit 2000") {
 			t.Errorf("before the limits are raised: %+v", h)
 		}
-		d.wantInstalled(t, large, false)
-		d.wantInstalled(t, small, false)
+		d.wantInstalled(t, large, queues, false)
+		d.wantInstalled(t, small, queues, false)
 		if h := d.health(t, large); h != (Health{}) {
 			t.Errorf("after they are raised: %+v", h)
 		}
@@ -101,7 +101,7 @@ func TestQdiscsThatSomeoneSetUpStay(t *testing.T) {
 	d := newDevice(t, 2)
 	wantRefusal := func(name string) {
 		t.Helper()
-		if _, err := d.Install(small); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), name) {
+		if _, err := d.Install(small, 2); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), name) {
 			t.Fatalf("got %v, want a refusal that names %s", err, name)
 		}
 		d.wantRemoved(t, false)
@@ -111,14 +111,14 @@ func TestQdiscsThatSomeoneSetUpStay(t *testing.T) {
 	d.wantQueues(t, "htb")
 
 	tc(t, "qdisc replace dev b0 root handle 2: fq")
-	d.wantInstalled(t, small, false)
+	d.wantInstalled(t, small, 2, false)
 	d.wantRemoved(t, false)
 	if h := d.health(t, small); h.Lacks != "" || !strings.Contains(h.Tight, "has limit 10000, flow_limit 100") {
 		t.Errorf("with someone's fq: %+v", h)
 	}
 
 	tc(t, "qdisc del dev b0 root")
-	d.wantInstalled(t, small, true)
+	d.wantInstalled(t, small, 2, true)
 	tc(t, "qdisc replace dev b0 parent 706c:2 handle 3: fq_codel")
 	wantRefusal("fq_codel 3:")
 	if h := d.health(t, small); !strings.Contains(h.Lacks, "fq_codel") {

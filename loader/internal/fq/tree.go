@@ -48,6 +48,19 @@ func treeOf(all []netlink.Qdisc) *tree {
 	return &tree{root, slices.DeleteFunc(all, func(q netlink.Qdisc) bool { return q.Attrs().Parent>>16 != root.Attrs().Handle>>16 })}
 }
 
+// withIdleQueues adds to the queues under mq those up to a count that are not in use, whose
+// default qdiscs the kernel does not list.
+func (t *tree) withIdleQueues(count int) []netlink.Qdisc {
+	queues := slices.Clone(t.queues)
+	for number := 1; number <= count && t.root.Type() == "mq"; number++ {
+		parent := t.root.Attrs().Handle + uint32(number)
+		if !slices.ContainsFunc(t.queues, func(q netlink.Qdisc) bool { return q.Attrs().Parent == parent }) {
+			queues = append(queues, &netlink.GenericQdisc{QdiscAttrs: netlink.QdiscAttrs{Parent: parent}})
+		}
+	}
+	return queues
+}
+
 func isSetUp(q netlink.Qdisc) bool { return q.Attrs().Handle != 0 }
 
 func isNotFQ(q netlink.Qdisc) bool { return q.Type() != "fq" }
