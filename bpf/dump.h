@@ -50,12 +50,12 @@ __noinline __s32 send_sample(frame_t *frame, const struct packet *p, __u32 rule,
 		.length = frame_length(frame),
 		.wire_bytes = bytes_of(p),
 		.segments = segments_of(p),
-		.start = frame_is_bare() ? p->bare_offset : 0,
+		.start = frame_is_bare(p) ? p->bare_offset : 0,
 		.protocol = bpf_ntohs(offload.protocol),
 		.tag = offload.tag,
 		.tag_protocol = offload.has_tag ? bpf_ntohs(offload.tag_protocol) : 0,
 		.outcome = fate >> SAMPLE_FLAG_BITS,
-		.flags = fate % (1 << SAMPLE_FLAG_BITS),
+		.flags = fate % (1 << SAMPLE_FLAG_BITS) | (frame_is_bare(p) ? SAMPLE_IS_BARE : 0),
 	};
 
 	/* The request has been withdrawn since the packet was picked. */

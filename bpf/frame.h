@@ -28,8 +28,9 @@ static __always_inline bool frames_merge(void);
 /* Replaces a tag that is out of the bytes. */
 static __always_inline bool frame_retag(frame_t *frame, __u16 tag);
 
-/* A bare frame has no Ethernet header. */
-static __always_inline bool frame_is_bare(void);
+/* A bare frame has no Ethernet header. The first of these comes before the others. */
+static __always_inline void frame_note_kind(frame_t *frame, struct packet *p);
+static __always_inline bool frame_is_bare(const struct packet *p);
 static __always_inline __u32 frame_network_offset(frame_t *frame);
 
 /* How replay and the tests give the program a time and a length, and learn its decision. */

@@ -36,6 +36,7 @@ enum constant {
 	DUMP_LEAST_ODDS = 1 << 10,
 	SAMPLE_DROPS = 1 << 0,
 	SAMPLE_DELAYS = 1 << 1,
+	SAMPLE_IS_BARE = 1 << 2,
 	IOU_ROWS = 64,
 	/* The places in which queue: codel tells the connections of one set apart. */
 	CELLS_IN_ROW = 64,
@@ -72,6 +73,8 @@ enum feature {
 	USES_LEASES = 1 << 16,
 	USES_LISTS = 1 << 17,
 	USES_MACS = 1 << 18,
+	/* With USES_BARE_IP: some frames have an Ethernet header all the same. */
+	USES_MIXED_FRAMES = 1 << 19,
 	USES_BANS = 1 << 20,
 	USES_OLD_VLAN_PUSH = 1 << 22,
 	USES_FAIR_SENDERS = 1 << 23,

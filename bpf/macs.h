@@ -24,7 +24,7 @@ __noinline __s32 parse_macs(frame_t *frame, struct packet *p)
 	const __be16 *ethernet = (const __be16 *)(__u64)frame->data;
 
 	p->field[FIELD_DST_MAC] = p->field[FIELD_SRC_MAC] = NO_MAC;
-	if (!frame_is_bare() && (__u64)ethernet + 2 * ETH_ALEN <= frame->data_end) {
+	if (!frame_is_bare(p) && (__u64)ethernet + 2 * ETH_ALEN <= frame->data_end) {
 		p->field[FIELD_DST_MAC] = mac_at(ethernet);
 		p->field[FIELD_SRC_MAC] = mac_at(ethernet + ETH_ALEN / 2);
 	}

@@ -127,6 +127,8 @@ struct packet {
 	__u8 ip_offset;
 	/* Where a bare frame's own bytes start. */
 	__u8 bare_offset;
+	/* Set only on a device that also carries bare frames. */
+	bool has_ethernet;
 	struct visit visit;
 	struct delay delay;
 };

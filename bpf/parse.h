@@ -349,7 +349,7 @@ static __always_inline bool parse_frame(struct cursor *c, struct packet *p)
 {
 	__be16 type;
 
-	if (frame_is_bare()) {
+	if (frame_is_bare(p)) {
 		type = frame_offload(c->frame).protocol;
 		c->offset = c->copy ? p->bare_offset : 0;
 		if (c->offset != p->bare_offset)
@@ -385,7 +385,7 @@ static __always_inline bool parse_in_place(struct cursor *c, struct packet *p)
 	enum {
 		THROUGH_TCP_FLAGS = ETH_HLEN + sizeof(struct iphdr) + TCP_FLAGS_OFFSET + 1
 	};
-	const __be16 *start = frame_is_bare() ? NULL : peek(c, THROUGH_TCP_FLAGS);
+	const __be16 *start = frame_is_bare(p) ? NULL : peek(c, THROUGH_TCP_FLAGS);
 	struct cursor untagged = *c;
 
 	untagged.offset = ETH_HLEN;
@@ -400,7 +400,8 @@ static __always_inline bool parse_in_place(struct cursor *c, struct packet *p)
 /* Returns false for a malformed packet. */
 static __always_inline bool parse(frame_t *frame, __u32 length, struct packet *p)
 {
-	__u32 before_ip = frame_is_bare() ? frame_network_offset(frame) : 0;
+	frame_note_kind(frame, p);
+	__u32 before_ip = frame_is_bare(p) ? frame_network_offset(frame) : 0;
 	struct cursor c = { .frame = frame,
 			    .data = (const __u8 *)(__u64)frame->data,
 			    .data_end = (const __u8 *)(__u64)frame->data_end,
@@ -410,11 +411,11 @@ static __always_inline bool parse(frame_t *frame, __u32 length, struct packet *p
 	p->field[FIELD_VLAN] = UNTAGGED;
 	p->field[FIELD_LENGTH] = length;
 	p->mpls_offset = 0;
-	if (frame_is_bare())
+	if (frame_is_bare(p))
 		p->bare_offset = before_ip;
 	bool is_whole = likely(parse_in_place(&c, p)) || parse_by_copying(frame, p);
 
-	if (frame_is_bare())
+	if (frame_is_bare(p))
 		p->field[FIELD_LENGTH] -= before_ip;
 	if (unlikely(frame_offload(frame).has_tag)) {
 		p->field[FIELD_VLAN] = frame_offload(frame).tag & VLAN_ID_MASK;

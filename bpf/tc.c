@@ -43,9 +43,34 @@ static __always_inline bool frames_merge(void)
 	return true;
 }
 
-static __always_inline bool frame_is_bare(void)
+/* The kernel does not tell where the network header starts. But it reads from there on request,
+ * and fails past the end of the first buffer. */
+static __always_inline bool network_starts_within(frame_t *frame, __u32 bytes)
 {
-	return uses(USES_BARE_IP);
+	__u32 first_buffer = frame->data_end - frame->data;
+	__u8 byte;
+
+	return first_buffer <= bytes ||
+	       !bpf_skb_load_bytes_relative(frame, first_buffer - bytes - 1, &byte, sizeof(byte),
+					    BPF_HDR_START_NET);
+}
+
+/* The bytes cannot tell, since an IPv4 source may read as an ethertype. */
+__noinline __s32 has_ethernet_header(frame_t *frame)
+{
+	return is_vlan(frame->protocol) || (!network_starts_within(frame, ETH_HLEN - 1) &&
+					    network_starts_within(frame, ETH_HLEN));
+}
+
+static __always_inline void frame_note_kind(frame_t *frame, struct packet *p)
+{
+	if (uses(USES_MIXED_FRAMES))
+		p->has_ethernet = has_ethernet_header(frame);
+}
+
+static __always_inline bool frame_is_bare(const struct packet *p)
+{
+	return uses(USES_BARE_IP) && !p->has_ethernet;
 }
 
 /* A tunnel may leave its outer headers in front. The kernel reads from the network header on
@@ -116,11 +141,45 @@ static __always_inline void hold_until(frame_t *frame, __u64 time)
 {
 	const __u64 horizon = 10000000000;
 
-	if (frame->tstamp - time > horizon)
+	/* Without its clock's type, a socket behind an IFB takes the time for that of arrival. The
+	 * helper that sets the type refuses all but plain IP. */
+	if (frame->tstamp - time > horizon &&
+	    bpf_skb_set_tstamp(frame, time, BPF_SKB_TSTAMP_DELIVERY_MONO))
 		frame->tstamp = time;
 	/* Before Linux 6.7, fq sends this priority at once. */
 	if ((frame->priority & TC_PRIO_MAX) == TC_PRIO_CONTROL)
 		frame->priority--;
+}
+
+/* A packet that waits holds up all that fq takes for the same flow. The kernel's own hash stops at
+ * an MPLS label, and may be that of a tunnel through which the packet came. */
+static __always_inline void name_flow(frame_t *frame, const struct packet *p)
+{
+	__u64 flow = connection_of(p) << 16 | p->field[FIELD_VLAN];
+
+	if (uses(USES_MACS))
+		flow += mix(mix(p->field[FIELD_SRC_MAC]) + p->field[FIELD_DST_MAC]);
+	bpf_set_hash(frame, mix(flow * setting(hash_seed[0][0])) >> 32);
+}
+
+/* For each frame on a hook with a shaper, whatever its rule. */
+__noinline __s32 hand_to_fq(frame_t *frame)
+{
+	const struct packet *p = own_scratch();
+
+	if (!p)
+		return 0;
+	const struct rule *r = rule_at(p->rule);
+
+	/* Routed multicast and MPLS keep their time of arrival, by the wall clock. fq would take it
+	 * for a departure beyond its horizon, and drop them. */
+	if (frame->ingress_ifindex && frame->tstamp_type != BPF_SKB_TSTAMP_DELIVERY_MONO)
+		frame->tstamp = 0;
+	if (r && (r->flags & (RULE_DELAYS | RULE_OBSERVES)) == RULE_DELAYS)
+		name_flow(frame, p);
+	if (p->delay.depart_at)
+		hold_until(frame, p->delay.depart_at);
+	return 0;
 }
 
 /* TC_ACT_UNSPEC is also TCX_NEXT: other tools' programs and filters still see the packet. */
@@ -129,7 +188,8 @@ __s32 policer(struct __sk_buff *frame)
 {
 	struct decision d = police(frame);
 
-	if (frames_wait() && d.depart_at)
-		hold_until(frame, d.depart_at);
+	/* Sparing the drops this call would cost Linux 6.1's verifier 300,000 instructions. */
+	if (frames_wait())
+		hand_to_fq(frame);
 	return d.drops ? TC_ACT_SHOT : TC_ACT_UNSPEC;
 }

@@ -46,7 +46,11 @@ static __always_inline bool frames_merge(void)
 	return false;
 }
 
-static __always_inline bool frame_is_bare(void)
+static __always_inline void frame_note_kind(__unused frame_t *frame, __unused struct packet *p)
+{
+}
+
+static __always_inline bool frame_is_bare(__unused const struct packet *p)
 {
 	return false;
 }

@@ -164,7 +164,8 @@ func (d *Dump) describe(taken []sampler.Sample) []Sample {
 			Time: wall.Add(-time.Duration(now - t.Time)), Rule: d.directory.Name(int(t.Rule)), RefusedBy: d.directory.Name(int(t.Refuser)),
 			Malformed: t.Rule == uint32(abi.CConstantRESULT_MALFORMED),
 			Dropped:   t.Flags&uint16(abi.CConstantSAMPLE_DROPS) != 0, Delayed: t.Flags&uint16(abi.CConstantSAMPLE_DELAYS) != 0,
-			Ethernet: d.Device.Ethernet, EtherType: t.Protocol, Segments: int(max(t.Segments, 1)), WireBytes: int(t.WireBytes), OneIn: t.OneIn(),
+			Ethernet: d.Device.Ethernet && t.Flags&uint16(abi.CConstantSAMPLE_IS_BARE) == 0, EtherType: t.Protocol,
+			Segments: int(max(t.Segments, 1)), WireBytes: int(t.WireBytes), OneIn: t.OneIn(),
 		}
 		if s.Rule != "" {
 			s.Outcome = policy.Conform + policy.Outcome(t.Outcome)

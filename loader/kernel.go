@@ -31,6 +31,9 @@ func settingFor(target hook.Target) (instance.Setting, error) {
 	if target.BareIP {
 		s.Host.Features |= abi.CFeatureUSES_BARE_IP
 	}
+	if target.Mixed {
+		s.Host.Features |= abi.CFeatureUSES_MIXED_FRAMES
+	}
 	if runtime.GOARCH != "amd64" {
 		s.Host.Features |= abi.CFeatureUSES_FENCES
 	}

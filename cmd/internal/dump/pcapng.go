@@ -16,6 +16,8 @@ import (
 type Pcapng struct {
 	*pcapgo.NgWriter
 	flags *pcapgo.NgEpbFlags
+	// bareInterface is the file's interface for the packets that have no Ethernet header.
+	bareInterface int
 }
 
 // NewPcapng begins a file of the packets on a hook.
@@ -29,7 +31,13 @@ func NewPcapng(w io.Writer, hook loader.Device) (Pcapng, error) {
 		flags.Direction = pcapgo.NgEpbFlagDirectionOutbound
 	}
 	ng, err := pcapgo.NewNgWriterInterface(w, device, pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "policer dump"}})
-	return Pcapng{ng, flags}, err
+	p := Pcapng{NgWriter: ng, flags: flags}
+	// An IFB carries both kinds.
+	if err == nil && hook.Kind == "ifb" {
+		device.LinkType = layers.LinkTypeRaw
+		p.bareInterface, err = ng.AddInterface(device)
+	}
+	return p, err
 }
 
 // Add saves as much of the frame as was taken.
@@ -39,5 +47,8 @@ func (p Pcapng) Add(s *loader.Sample) error {
 		comment += fmt.Sprintf(", sampled 1 in %d", s.OneIn)
 	}
 	info := gopacket.CaptureInfo{Timestamp: s.Time, CaptureLength: len(s.Frame), Length: s.Length}
+	if !s.Ethernet {
+		info.InterfaceIndex = p.bareInterface
+	}
 	return p.WritePacketWithOptions(info, s.Frame, pcapgo.NgPacketOptions{Comments: []string{comment}, Flags: p.flags})
 }

@@ -68,6 +68,7 @@ const (
 	CConstantDUMP_LEAST_ODDS       CConstant = 1024
 	CConstantSAMPLE_DROPS          CConstant = 1
 	CConstantSAMPLE_DELAYS         CConstant = 2
+	CConstantSAMPLE_IS_BARE        CConstant = 4
 	CConstantIOU_ROWS              CConstant = 64
 	CConstantCELLS_IN_ROW          CConstant = 64
 	CConstantTAG_FAMILY_BITS       CConstant = 2
@@ -193,6 +194,7 @@ const (
 	CFeatureUSES_LEASES          CFeature = 65536
 	CFeatureUSES_LISTS           CFeature = 131072
 	CFeatureUSES_MACS            CFeature = 262144
+	CFeatureUSES_MIXED_FRAMES    CFeature = 524288
 	CFeatureUSES_BANS            CFeature = 1048576
 	CFeatureUSES_OLD_VLAN_PUSH   CFeature = 4194304
 	CFeatureUSES_FAIR_SENDERS    CFeature = 8388608

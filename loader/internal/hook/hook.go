@@ -42,13 +42,17 @@ type Target struct {
 	TC, Egress bool
 	// BareIP tells that packets start with their IP header.
 	BareIP bool
+	// Mixed tells that some have an Ethernet header all the same.
+	Mixed bool
 	// OldVLANPush tells that the outer of two tags cannot be rewritten without harm.
 	OldVLANPush bool
 }
 
 // Target describes the hook to a program that is to run in a mode.
 func (h *Hook) Target(mode Mode) Target {
-	return Target{TC: mode == TC, Egress: h.Egress, BareIP: h.bareIP, OldVLANPush: mode == TC && !h.Egress && hasOldVLANPush()}
+	// An IFB sends on the frames of other devices, as those made them.
+	mixed := h.Kind == "ifb" && h.Egress
+	return Target{TC: mode == TC, Egress: h.Egress, BareIP: h.bareIP || mixed, Mixed: mixed, OldVLANPush: mode == TC && !h.Egress && hasOldVLANPush()}
 }
 
 func hasOldVLANPush() bool {

@@ -92,7 +92,7 @@ func TestEveryFeatureLeavesRoom(t *testing.T) {
 	}{
 		// Lists and bare frames take the place of other code, so it takes two loads to have all of it.
 		{"XDP", abi.XDP, abi.CFeatureUSES_LISTS},
-		{"tc", abi.TC, abi.CFeatureUSES_LISTS | abi.CFeatureUSES_BARE_IP},
+		{"tc", abi.TC, abi.CFeatureUSES_LISTS | abi.CFeatureUSES_BARE_IP | abi.CFeatureUSES_MIXED_FRAMES},
 		{"tc with lists and without Ethernet", abi.TC, 0},
 	} {
 		in, err := loadEverything(t, c.object, c.without)

@@ -65,6 +65,8 @@ func TestGREIsPolicedByItsInnerPackets(t *testing.T) {
 	ip(t, h.bed.Inside, fmt.Sprintf("link add g0 type gre local %s remote %s key 7", testbed.DeviceIPv4, testbed.PeerIPv4))
 	ip(t, h.bed.Outside, fmt.Sprintf("link add g0 type gre local %s remote %s key 7", testbed.PeerIPv4, testbed.DeviceIPv4))
 	h.wantHeldBothWays("g0", "no Ethernet header", 0)
+	h.redirectToIFB("g0")
+	h.wantHeld("i0:egress", 0, route{h.bed.Outside, h.bed.Inside, netip.MustParseAddr("10.9.0.1")})
 
 	// With no remote, a tunnel puts its headers on before the egress hook.
 	ip(t, h.bed.Inside, "link del g0", fmt.Sprintf("link add g0 up type gre local %s key 7", testbed.DeviceIPv4),

@@ -64,7 +64,7 @@ func (r *router) wantTCPShaped() {
 	const bytesPerSecond, wanted, mergedFrame = 250_000, 400_000, 64 << 10
 	l, start := &load{router: r}, time.Now()
 	l.tcp(r.server, 1, 2, "cubic")
-	l.tcp(r.namespace, 2, 2, "cubic")
+	l.tcp(r.namespace, 2, 2, "bbr")
 	l.start()
 	defer l.stop()
 	eventually(r.t, "both subscribers have had their bytes", func() bool {
