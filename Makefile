@@ -20,7 +20,7 @@ go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/interna
 as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_BINARY=$(CURDIR)/policer' \
 	'POLICER_RELEASED=$(shell go run ./cmd/internal/dev/release/path)'
 
-.PHONY: build generate test test-kernels test-kubernetes compare-shapers test-floods test-soak bench-dns test-protocol fuzz lint bench demo install binaries package image clean
+.PHONY: build generate test test-kernels test-kubernetes test-ban-tools compare-shapers test-floods test-soak bench-dns test-protocol fuzz lint bench demo install binaries package image clean
 
 build:
 	$(go_build) -o . ./cmd/policer ./cmd/policer-cni
@@ -35,6 +35,9 @@ test: build
 
 test-kernels:
 	go run ./cmd/internal/dev/kernels -kernel $(KERNELS)
+
+test-ban-tools: build
+	go test -count=1 -tags long -exec "$(as_root)" -v -run 'TestRecipeFor' ./cmd/internal/dev/e2e
 
 compare-shapers:
 	go run ./cmd/internal/dev/kernels -kernel 6.12 -cpus 1 -own-clock -short=false -v -run 'TestShapersSideBySide' ./cmd/internal/dev/e2e
