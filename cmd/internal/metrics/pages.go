@@ -1,9 +1,9 @@
 package metrics
 
 import (
-	"bytes"
 	"compress/gzip"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -19,7 +19,7 @@ const mostPages = 4
 // pages makes one page at a time, for all the clients that ask meanwhile. It is
 // made whole before it is sent, so that no client's pace holds up another.
 type pages struct {
-	render func() (zipped []byte, err error)
+	render func() (zipped pieces, err error)
 
 	making singleflight.Group
 	mu     sync.Mutex
@@ -27,8 +27,18 @@ type pages struct {
 	inUse []*page
 }
 
+// pieces grow without being copied, which would take a large page's memory three times over.
+type pieces [][]byte
+
+func (p *pieces) Write(piece []byte) (int, error) {
+	*p = append(*p, slices.Clone(piece))
+	return len(piece), nil
+}
+
+func (p pieces) reader() io.Reader { return new(net.Buffers(slices.Clone(p))) }
+
 type page struct {
-	zipped  []byte
+	zipped  pieces
 	clients map[*http.ResponseController]bool
 }
 
@@ -52,8 +62,8 @@ func (p *page) send(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	if strings.Contains(r.Header.Get("Accept-Encoding"), "gzip") {
 		w.Header().Set("Content-Encoding", "gzip")
-		_, _ = w.Write(p.zipped)
-	} else if text, err := gzip.NewReader(bytes.NewReader(p.zipped)); err == nil {
+		_, _ = io.Copy(w, p.zipped.reader())
+	} else if text, err := gzip.NewReader(p.zipped.reader()); err == nil {
 		_, _ = io.Copy(w, text)
 	}
 }

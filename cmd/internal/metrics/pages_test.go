@@ -11,7 +11,7 @@ import (
 func TestStalledClientsShutNobodyOut(t *testing.T) {
 	// More than the sockets between client and server can hold.
 	large := make([]byte, 64<<20)
-	server := httptest.NewServer(&pages{render: func() ([]byte, error) { return large, nil }})
+	server := httptest.NewServer(&pages{render: func() (pieces, error) { return pieces{large}, nil }})
 	defer server.Close()
 	client := http.Client{Timeout: time.Minute}
 	request, err := http.NewRequest(http.MethodGet, server.URL, nil)

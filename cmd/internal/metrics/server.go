@@ -1,7 +1,7 @@
 package metrics
 
 import (
-	"bytes"
+	"bufio"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -26,7 +26,7 @@ func (e Exporter) Handler() *http.ServeMux {
 }
 
 // render returns a scrape's text, compressed: it takes far less memory so than what it is made from.
-func (e *Exporter) render() ([]byte, error) {
+func (e *Exporter) render() (pieces, error) {
 	// Else the next scrape's copy of the policies would be made beside this one.
 	defer debug.FreeOSMemory()
 	var files []File
@@ -37,10 +37,11 @@ func (e *Exporter) render() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var text bytes.Buffer
-	zipped, _ := gzip.NewWriterLevel(&text, gzip.BestSpeed) // fails only for a wrong level
-	err = errors.Join(write(zipped, hooks, files), zipped.Close())
-	return text.Bytes(), err
+	var text pieces
+	buffered := bufio.NewWriterSize(&text, 64<<10)
+	zipped, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed) // fails only for a wrong level
+	err = errors.Join(write(zipped, hooks, files), zipped.Close(), buffered.Flush())
+	return text, err
 }
 
 // Serve answers requests until ctx is done.
