@@ -51,21 +51,17 @@ up to 512; above that they are estimates, marked with ~.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&rule, "rule", "", "list only the rule or group `NAME`")
+	addRuleFlag(cmd, &rule)
 	cmd.Flags().IntVar(&limit, "limit", 0, fmt.Sprintf("list at most `N` flows, or all with 0 (default %d in a table on a terminal, else all)", flowsOnATerminal))
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON list")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("rule", completeNames))
 	return cmd
 }
 
 func listFlows(device, rule string, limit int) (*flows.List, error) {
-	p, err := loader.Open(device)
+	p, err := loader.OpenRule(device, rule)
 	if err != nil {
 		return nil, err
 	}
 	defer p.Close()
-	if rule != "" && indexOfName(p.Policy.Rules, rule) < 0 && indexOfName(p.Policy.Groups, rule) < 0 {
-		return nil, unknownName(device, rule)
-	}
 	return flows.Collect(p.Flows, flows.Metered(p.Policy, func(r *policy.Rule) bool { return rule == "" || r.Name == rule }), limit)
 }

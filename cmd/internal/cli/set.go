@@ -19,6 +19,7 @@ type ruleEdit struct {
 	group, first, existing bool
 	flags                  ruleFlags
 	unset                  []string
+	values                 valueEdits
 	// reordered records that the edit could change which rule a packet meets.
 	reordered bool
 	// catchAll records a new rule without a match beside other rules, as a mistyped name makes.
@@ -51,6 +52,9 @@ A LIST is one value or several with commas between.`,
   policer set eth0 syn --tcp-flags 'syn,!ack' --per src --rate 20pps --observe
   policer set eth0 syn --unset observe
 
+  # Follow a subscriber's new lease
+  policer set eth1:egress alice --add dst=198.51.100.9 --remove dst=198.51.100.7
+
   # Put a ceiling over all sources together
   policer set eth0 total --group --rate 50kpps
   policer set eth0 dns --parent total`,
@@ -78,6 +82,7 @@ A LIST is one value or several with commas between.`,
 func (e *ruleEdit) addFlags(cmd *cobra.Command) {
 	e.flags = addRuleFlags(cmd, everyKey)
 	cmd.Flags().StringSliceVar(&e.unset, "unset", nil, "return `KEY` to its default")
+	e.values.addFlags(cmd)
 	cmd.Flags().BoolVar(&e.group, "group", false, "make NAME a group: a bucket that rules share through --parent")
 	cmd.Flags().StringVar(&e.before, "before", "", "put the rule before the rule `OTHER`")
 	cmd.Flags().BoolVar(&e.first, "first", false, "put the rule before all others")
@@ -104,6 +109,7 @@ func (e *ruleEdit) check() error {
 			e.reordered = true
 		}
 	}
+	e.reordered = e.reordered || e.values.edits != nil
 	return e.change(&policy.Rule{})
 }
 
@@ -128,16 +134,25 @@ func (e *ruleEdit) change(r *policy.Rule) error {
 	return e.flags.applyTo(r)
 }
 
+func (e *ruleEdit) changeRule(r *policy.Rule, isNew bool) error {
+	if err := e.change(r); err != nil {
+		return err
+	}
+	return e.values.applyTo(r, isNew)
+}
+
 func (e *ruleEdit) applyTo(p *policy.Policy) error {
 	group, rule := indexOfName(p.Groups, e.name), indexOfName(p.Rules, e.name)
 	switch {
-	case e.existing && group < 0 && rule < 0:
+	case (e.existing || e.values.removes()) && group < 0 && rule < 0:
 		return unknownName(e.device, e.name)
 	case group < 0 && !e.group:
 		defer declareLists(p)
 		return e.applyToRule(p, rule)
 	case rule >= 0:
 		return usagef("%s is a rule, so it cannot become a group: delete it first, or choose another name", e.name)
+	case e.values.edits != nil:
+		return usagef("%s is a group, and groups have no match: leave out --add and --remove", e.name)
 	case e.moves():
 		return usagef("%s is a group, and groups have no order: leave out --before and --first", e.name)
 	case group < 0:
@@ -149,14 +164,14 @@ func (e *ruleEdit) applyTo(p *policy.Policy) error {
 // applyToRule edits the rule at an index, or creates it for -1.
 func (e *ruleEdit) applyToRule(p *policy.Policy, at int) error {
 	if at >= 0 && (!e.moves() || e.before == e.name) {
-		return e.change(&p.Rules[at])
+		return e.changeRule(&p.Rules[at], false)
 	}
 	r := policy.Rule{Name: e.name}
 	if at >= 0 {
 		r = p.Rules[at]
 		p.Rules = slices.Delete(p.Rules, at, at+1)
 	}
-	if err := e.change(&r); err != nil {
+	if err := e.changeRule(&r, at < 0); err != nil {
 		return err
 	}
 	e.catchAll = at < 0 && len(p.Rules) > 0 && reflect.ValueOf(r.Match).IsZero()
@@ -186,6 +201,9 @@ func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link review.Link
 		if warn(cmd, warnings); note != "" {
 			remark(cmd, "note: %s", note)
 		}
+	}
+	for _, text := range e.values.remarks {
+		remark(cmd, "%s", text)
 	}
 	warn(cmd, review.RuleWarnings(p, r.Name, link))
 	if r.Ban != 0 && e.flags.gives("ban") {

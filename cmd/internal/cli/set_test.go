@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -79,6 +80,32 @@ func TestSetChangesOnlyTheGivenKeys(t *testing.T) {
 	}
 	if want := "dport=53,853 per=src rate=2pps"; strings.Join(got, " ") != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestSetAddsAndRemovesSingleValues(t *testing.T) {
+	var p policy.Policy
+	for _, step := range [][2]string{
+		{"a --add dst=192.0.2.1 --rate 1mbit", "192.0.2.1"},
+		{"a --add DST=2001:DB8:0::/56,192.0.2.1/32 --add dport=53", "192.0.2.1,2001:db8::/56"},
+		{"a --remove dst=192.0.2.9 --remove dst=2001:db8::1 --remove src=192.0.2.1", "192.0.2.1,2001:db8::/56"},
+		{"a --remove dst=2001:0db8::0/56", "192.0.2.1"},
+		{"a --remove dst=192.0.2.1 --add dst=192.0.2.2-192.0.2.4", "192.0.2.2/31,192.0.2.4"},
+		{"a --add dst=@spare --remove dst=192.0.2.2-192.0.2.4", "@spare"},
+		{"g --group --rate 1gbit", "@spare"},
+	} {
+		if err := afterSet(&p, step[0]); err != nil || report.Setting(&p.Rules[0], "dst") != step[1] {
+			t.Fatalf("set %s: got %+v, %v; want dst %s", step[0], p.Rules, err, step[1])
+		}
+	}
+	for line, want := range map[string]string{
+		"a --remove dst=@spare": "would match every dst", "a --remove dport=53": "would match every dport", "b --remove dst=192.0.2.1": "no rule or group",
+		"g --add dst=192.0.2.1": "no match", "a --add 192.0.2.1": "KEY=VALUE", "a --add rate=1mbit": "one of src, dst", "a --add tcp-flags=syn": "one of",
+		"a --add dst=": "empty", "a --add dst=192.0.2": "not an IP address",
+	} {
+		if err := afterSet(&p, line); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("set %s: got %v, want %q", line, err, want)
+		}
 	}
 }
 

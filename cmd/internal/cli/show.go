@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -38,14 +37,4 @@ unchanged. Comments give the size of each burst that is a default or a time.`,
 	}
 	addRuleFlag(cmd, &rule)
 	return cmd
-}
-
-func addRuleFlag(cmd *cobra.Command, rule *string) {
-	cmd.Flags().Func("rule", "only the rule or group `NAME`, and what is under it", func(text string) error {
-		if *rule = text; text == "" {
-			return errors.New("name a rule or group")
-		}
-		return nil
-	})
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("rule", completeNames))
 }

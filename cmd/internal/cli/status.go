@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -13,30 +14,39 @@ import (
 
 func newStatusCommand() *cobra.Command {
 	var (
-		asJSON bool
-		rule   string
+		asJSON  bool
+		rule    string
+		address status.Address
 	)
 	cmd := &cobra.Command{
 		Use:   "status [DEV]",
 		Short: "Show what each rule has passed and dropped",
 		Long: `Status shows the counters of every rule and group, on DEV or on each device in this
 network namespace that has a policer. It points out what undermines a policy:
-generic mode, VLAN offload, overflow, and rules that no packet has matched.`,
-		Example:           "  policer status\n  policer status eth0 --json",
+generic mode, VLAN offload, overflow, and rules that no packet has matched.
+
+With --address, it shows the plan of the subscriber who has that address, and how
+busy each group above is now.`,
+		Example:           "  policer status\n  policer status eth0 --json\n  policer status --address 198.51.100.7",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeDevices,
-		RunE: func(cmd *cobra.Command, devices []string) (err error) {
-			nothing := "no device in this network namespace has a policer"
-			if len(devices) > 0 {
-				nothing = report.Text(devices[0]) + " has no policer"
-				if _, err := loader.Lookup(devices[0]); err != nil {
-					return err
+		RunE: func(cmd *cobra.Command, args []string) error {
+			read := func(device string) (*status.Status, error) { return status.Read(device, rule) }
+			if cmd.Flags().Changed("address") {
+				if rule != "" {
+					return usagef("--rule and --address each pick what to show: keep one")
 				}
-				devices = hooksOf(devices[0])
-			} else if devices, err = loader.Devices(); err != nil {
+				read = func(device string) (*status.Status, error) { return status.ReadAddress(device, address) }
+			}
+			hooks, err := hooksNamedOrAll(args)
+			if err != nil {
 				return err
 			}
-			all, unread := status.ReadEach(devices, rule)
+			nothing := "no device in this network namespace has a policer"
+			if len(args) > 0 {
+				nothing = report.Text(args[0]) + " has no policer"
+			}
+			all, unread := status.ReadEach(hooks, read)
 			switch {
 			case len(all) == 0 && unread != nil:
 			case asJSON:
@@ -50,6 +60,34 @@ generic mode, VLAN offload, overflow, and rules that no packet has matched.`,
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON list, with an object for each device")
-	addRuleFlag(cmd, &rule)
+	addRuleFlagOn(cmd, &rule, hooksNamedOrAll)
+	cmd.Flags().Func("address", "only the rules that name this IP or MAC `ADDRESS`, and the groups above them", func(text string) (err error) {
+		address, err = status.ParseAddress(text)
+		return err
+	})
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("address", completeRulesAddresses))
 	return cmd
+}
+
+func hooksNamedOrAll(args []string) ([]string, error) {
+	if len(args) == 0 {
+		return loader.Devices()
+	}
+	_, err := loader.Lookup(args[0])
+	return hooksOf(args[0]), err
+}
+
+// completeRulesAddresses offers the prefixes that the rules of a device name, on either hook.
+func completeRulesAddresses(_ *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	var addresses []string
+	hooks, _ := hooksNamedOrAll(args) // a completion has nowhere to report a failure
+	for _, hook := range hooks {
+		for _, r := range policyOn([]string{hook}).Rules {
+			for _, p := range slices.Concat(r.Match.Src, r.Match.Dst) {
+				addresses = append(addresses, string(report.AppendPrefix(nil, p)))
+			}
+		}
+	}
+	slices.Sort(addresses)
+	return startingWith(typed, slices.Compact(addresses))
 }

@@ -45,3 +45,16 @@ func TestHints(t *testing.T) {
 		}
 	}
 }
+
+func TestLoadIsTheShareOfTheRateThatPasses(t *testing.T) {
+	for rate, want := range map[string]string{"10mbit": "8mbit 80%", "1kpps": "2kpps 200%"} {
+		r := policy.Rule{Name: "tower"}
+		if err := r.Set("rate", rate); err != nil {
+			t.Fatal(err)
+		}
+		l := newLevel(&r, policy.Counter{Packets: 1000, Bytes: 500_000}, 500*time.Millisecond)
+		if got := strings.Join(l.row()[1:3], " "); got != want {
+			t.Errorf("at %s: got %q, want %q", rate, got, want)
+		}
+	}
+}

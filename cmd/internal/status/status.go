@@ -25,8 +25,10 @@ type Status struct {
 	Memory   uint64
 	Counters policy.Counters
 	Lists    []loader.ListSize
-	// Only, unless empty, is the rule or group that Policy and Counters are cut down to.
+	// Only, unless empty, is the rule, group or address that Policy and Counters are cut down to.
 	Only string
+	// Levels is filled in only by [ReadAddress].
+	Levels []Level
 	// Tables is filled in only by [ReadInParts].
 	Tables []loader.Table
 }
@@ -75,15 +77,15 @@ func ReadInParts(device string, take func(*Status)) error {
 
 // ReadEach reads those of the devices that have a policer. Its error covers the
 // devices that it could not read, which do not keep it from returning the rest.
-// A name in only need be known on one of them.
-func ReadEach(devices []string, only string) ([]*Status, error) {
+// A rule or address need be known on one of them.
+func ReadEach(devices []string, read func(device string) (*Status, error)) ([]*Status, error) {
 	var all []*Status
 	var errs, unknown []error
 	for _, device := range devices {
-		switch s, err := Read(device, only); {
+		switch s, err := read(device); {
 		case err == nil:
 			all = append(all, s)
-		case errors.Is(err, loader.ErrNoRule):
+		case errors.Is(err, loader.ErrNoRule) || errors.Is(err, ErrUnknownAddress):
 			unknown = append(unknown, err)
 		case !errors.Is(err, loader.ErrNotAttached):
 			errs = append(errs, err)
@@ -119,6 +121,9 @@ func WriteText(w io.Writer, all []*Status) error {
 			return err
 		}
 		if err := s.writeCounters(w); err != nil {
+			return err
+		}
+		if err := s.writeLevels(w); err != nil {
 			return err
 		}
 		if _, err := io.WriteString(w, s.listLines()); err != nil {
@@ -159,8 +164,9 @@ type statusJSON struct {
 	ConfirmSeconds *int             `json:"confirm_seconds,omitempty"`
 	Shaping        *bool            `json:"shaping,omitempty"`
 	report.CountersJSON
-	Lists []loader.ListSize `json:"lists,omitempty"`
-	Hints []string          `json:"hints"`
+	Lists  []loader.ListSize `json:"lists,omitempty"`
+	Levels []Level           `json:"levels,omitempty"`
+	Hints  []string          `json:"hints"`
 }
 
 // WriteJSON writes a list with one object for each device.
@@ -169,7 +175,7 @@ func WriteJSON(w io.Writer, all []*Status) error {
 	for _, s := range all {
 		j := statusJSON{Interface: s.Name, Direction: s.Direction, Mode: s.Mode, Fallback: s.Fallback, Memory: s.Memory}
 		j.CountersJSON, j.Hints = report.NewCountersJSON(s.Policy, s.Counters), append([]string{}, s.Hints()...)
-		j.Lists = s.Lists
+		j.Lists, j.Levels = s.Lists, s.Levels
 		if s.Unconfirmed {
 			j.ConfirmSeconds = new(s.confirmSeconds())
 		}
