@@ -86,7 +86,7 @@ func plainNumber(number string, mark Decimal) (string, error) {
 
 // listItems splits a cell of several values. Spaces split too, except around the dash of a range or a slash.
 func listItems(cell string) ([]string, error) {
-	if eitherWay.MatchString(cell) && strings.Contains(cell, ",") {
+	if strings.Contains(cell, ",") && eitherWay.MatchString(cell) {
 		return nil, fmt.Errorf("%q may be one number or two: leave the comma out, or put a space after it", cell)
 	}
 	var items []string

@@ -56,7 +56,7 @@ func nameIn(cell string) (string, error) {
 	switch {
 	case cell == "":
 		return "", errors.New("the name is empty: give each row one")
-	case roundedNumber.MatchString(cell):
+	case strings.Contains(cell, "+") && roundedNumber.MatchString(cell):
 		return "", fmt.Errorf("%q is a number that a spreadsheet has rounded, so that others may look the same: format the column as text", cell)
 	}
 	return oneLine(cell)

@@ -30,9 +30,15 @@ type roster struct {
 	isLenient bool
 
 	prefixes, items int
+	quantities      map[cellOfColumn]string
 	// values and trial are reused for each row.
 	values []value
 	trial  policy.Rule
+}
+
+type cellOfColumn struct {
+	cell string
+	column
 }
 
 // entry is all that the good rows with one name say.
@@ -53,7 +59,7 @@ type value struct {
 }
 
 func newRoster(t *table, o Options) *roster {
-	s := &roster{table: t, Options: o, byName: map[string]*entry{}, reserved: map[string]bool{}}
+	s := &roster{table: t, Options: o, byName: map[string]*entry{}, reserved: map[string]bool{}, quantities: map[cellOfColumn]string{}}
 	for _, list := range [][]policy.Rule{o.Base.Groups, o.Base.Rules, o.After.Groups, o.After.Rules} {
 		for i := range list {
 			s.reserved[list[i].Name] = true
@@ -75,7 +81,7 @@ func (s *roster) entryFor(r row, column int) *entry {
 	case e == nil && len(s.entries) == mostEntries:
 		s.fail(s.errorAt(r.number, wholeRow, "too many names: the limit is 200,000 rules on one device"))
 	case e == nil:
-		e = &entry{name: name, original: original}
+		e = &entry{name: name, original: original, settings: make([]value, 0, 3), items: make([]value, 0, 2)}
 		s.entries, s.byName[name] = append(s.entries, e), e
 		return e
 	case e.original == original:
@@ -109,7 +115,7 @@ func (s *roster) readCell(cell string, c column, row int) (err error) {
 		texts, err = listItems(cell)
 		s.items += len(texts)
 	case measured:
-		texts[0], err = quantity(cell, c.unit, s.Decimal)
+		return s.readQuantity(cell, c, row)
 	default:
 		texts[0], err = oneLine(cell)
 	}
@@ -123,6 +129,25 @@ func (s *roster) readCell(cell string, c column, row int) (err error) {
 		}
 	}
 	return err
+}
+
+// readQuantity remembers the good cells, since thousands of rows have the same few plans.
+func (s *roster) readQuantity(cell string, c column, row int) (err error) {
+	const mostRemembered = 4096
+	v, where := value{key: c.key, row: row, column: c.index}, cellOfColumn{cell, c}
+	if v.text = s.quantities[where]; v.text == "" {
+		if v.text, err = quantity(cell, c.unit, s.Decimal); err == nil {
+			err = s.try(v)
+		}
+		if err != nil {
+			return err
+		}
+		if len(s.quantities) < mostRemembered {
+			s.quantities[where] = v.text
+		}
+	}
+	s.values = append(s.values, v)
+	return nil
 }
 
 func (s *roster) clearHostBits(v *value) {
