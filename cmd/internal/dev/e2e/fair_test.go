@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"net/netip"
 	"sync"
@@ -11,6 +10,8 @@ import (
 	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
+	"github.com/xdp-policer/policer/loader"
+	"github.com/xdp-policer/policer/policy"
 )
 
 func TestRegularsShowAndSurviveEdits(t *testing.T) {
@@ -30,11 +31,10 @@ func TestRegularsShowAndSurviveEdits(t *testing.T) {
 	}
 }
 
-// Three plans under one group: one TCP connection, eight, and 50 Mbit/s of UDP.
+// Three plans under one group: one TCP connection, eight, and 50 Mbit/s of UDP. Exact
+// shares are tested on a supplied clock. Here the flood must not take TCP's, as it does of a plain group.
 func TestChildrenShareAGroupWithRealTCP(t *testing.T) {
 	notWhenShort(t)
-	// A policed connection sends in bursts 200 ms apart, and one more or less must not decide.
-	const span = 12 * time.Second
 	for _, weights := range [][3]float64{{1, 1, 1}, {3, 2, 1}} {
 		t.Run(fmt.Sprint(weights), func(t *testing.T) {
 			t.Parallel()
@@ -54,24 +54,52 @@ func TestChildrenShareAGroupWithRealTCP(t *testing.T) {
 				}
 			})
 
-			time.Sleep(time.Second)
-			before := h.status().Rules
-			time.Sleep(span)
-			var bytes [3]float64
-			for i, after := range h.status().Rules {
-				bytes[i] = float64(after.Conform.Bytes - before[i].Conform.Bytes)
-			}
-			// Shares of what passed, since a busy machine stretches the time.
+			bytes := h.passedWhileAllAsk()
 			total := bytes[0] + bytes[1] + bytes[2]
 			for i, weight := range weights {
 				part := bytes[i] / total / (weight / (weights[0] + weights[1] + weights[2]))
 				t.Logf("plan %d got %.0f%% of its share", i+1, 100*part)
-				if math.Abs(part-1) > 0.15 || total < 0.9*span.Seconds()*24e6/8 {
-					t.Errorf("plan %d got %.0f of %.0f bytes, want within 15%% of its share of the whole rate", i+1, bytes[i], total)
+				if part < 2.0/3 || part > 1.5 {
+					t.Errorf("plan %d got %.0f of %.0f bytes, want its share within a factor of 1.5", i+1, bytes[i], total)
 				}
 			}
 		})
 	}
+}
+
+// passedWhileAllAsk adds up the bytes of three rules over spans in which their group refused
+// each of them. A sender that a busy machine holds up asks for less than its share, and is owed none.
+func (h *host) passedWhileAllAsk() (bytes [3]float64) {
+	h.t.Helper()
+	// A policed connection sends in bursts 200 ms apart.
+	const span, spans = 400 * time.Millisecond, 12
+	p, err := loader.Namespace(h.namespace.Path()).Open(h.device)
+	must(h.t, err)
+	defer p.Close()
+	read := func() []policy.RuleCounters {
+		counters, err := p.Counters()
+		must(h.t, err)
+		return counters.Rules
+	}
+	kept, allAsked := 0, false
+	eventually(h.t, "all three have asked for more than their shares", func() bool {
+		start, before := time.Now(), read()
+		time.Sleep(span)
+		after, askedBefore := read(), allAsked
+		allAsked = time.Since(start) < span*3/2
+		for i := range bytes {
+			allAsked = allAsked && after[i].RefusedByGroup.Packets > before[i].RefusedByGroup.Packets
+		}
+		// After a pause, the group's burst goes to whoever comes first.
+		if allAsked && askedBefore {
+			kept++
+			for i := range bytes {
+				bytes[i] += float64(after[i].Conform.Bytes - before[i].Conform.Bytes)
+			}
+		}
+		return kept == spans
+	})
+	return bytes
 }
 
 // sendTCP keeps some connections busy until the test ends.
