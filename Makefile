@@ -20,7 +20,7 @@ go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/interna
 as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_BINARY=$(CURDIR)/policer' \
 	'POLICER_RELEASED=$(shell go run ./cmd/internal/dev/release/path)'
 
-.PHONY: build generate test test-kernels test-kubernetes test-ban-tools compare-shapers test-floods test-soak bench-dns test-protocol fuzz lint bench demo install binaries package image clean
+.PHONY: build generate test test-race test-kernels test-kubernetes test-ban-tools compare-shapers test-floods test-soak bench-dns test-protocol fuzz lint bench demo install binaries package image clean
 
 build:
 	$(go_build) -o . ./cmd/policer ./cmd/policer-cni
@@ -33,8 +33,19 @@ test: build
 	@$(SUDO) true
 	@go test -count=1 -timeout 30m -exec "$(as_root)" $(TESTFLAGS) ./...
 
+# These reach every goroutine of the two programs. A process that a test kills leaves its report in a file too.
+test-race:
+	rm -rf build/race
+	CGO_ENABLED=1 go build -race -o build/race/ ./cmd/policer ./cmd/policer-cni
+	build/race/policer import cmd/internal/subscribers/testdata/subscribers.csv >/dev/null
+	@go test -count=1 -exec "$(as_root) POLICER_BINARY=$(CURDIR)/build/race/policer 'GORACE=atexit_sleep_ms=0 log_path=$(CURDIR)/build/race/report'" \
+		-run 'TestRunFollows|TestRunGivesEach|TestCheckAndDel|TestDumpSaves|TestDemoSpares' ./cmd/internal/dev/e2e; \
+		status=$$?; ! $(SUDO) grep -rh --include='report.*' '' build/race && exit $$status
+	@CGO_ENABLED=1 go test -race -count=1 -exec "$(as_root)" -run 'TestBusyFile|TestStalledClients' ./cmd/internal/follow ./cmd/internal/metrics
+
 test-kernels:
 	go run ./cmd/internal/dev/kernels -kernel $(KERNELS)
+	go run ./cmd/internal/dev/kernels -kernel 6.1 -cpus 4 -possible-cpus 255 -run OnALargerHost ./cmd/internal/dev/e2e
 
 test-ban-tools: build
 	go test -count=1 -tags long -exec "$(as_root)" -v -run 'TestRecipeFor' ./cmd/internal/dev/e2e

@@ -15,7 +15,7 @@ import (
 func needLargerHost(t *testing.T) {
 	t.Helper()
 	if runtime.NumCPU() < 4 {
-		t.Skip("needs a guest with -cpus 4 -possible-cpus 256")
+		t.Skip("needs a guest with -cpus 4 -possible-cpus 255")
 	}
 }
 

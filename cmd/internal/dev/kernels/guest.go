@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -116,13 +115,12 @@ var machines = map[string]struct{ qemu, model, cpu, console string }{
 func (s suite) boot(ctx context.Context, arch, vmlinuz, initrd string) error {
 	machine := machines[arch]
 	cmd := exec.CommandContext(ctx, machine.qemu,
-		"-machine", machine.model, "-cpu", machine.cpu, "-smp", strconv.Itoa(s.cpus), "-m", "4G",
+		"-machine", machine.model, "-cpu", machine.cpu, "-smp", fmt.Sprintf("%d,maxcpus=%d", s.cpus, max(s.cpus, s.possibleCPUs)), "-m", "4G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-nic", "none",
 		"-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,mac=02:00:00:00:00:0a,romfile=",
 		"-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,mac=02:00:00:00:00:0b,romfile=",
 		"-kernel", vmlinuz, "-initrd", initrd,
-		"-append", fmt.Sprintf("console=%s possible_cpus=%d quiet no_timer_check mitigations=off init_on_alloc=0 panic=-1 oops=panic",
-			machine.console, max(s.possibleCPUs, s.cpus)))
+		"-append", "console="+machine.console+" quiet no_timer_check mitigations=off init_on_alloc=0 panic=-1 oops=panic")
 	if s.ownClock {
 		cmd.Args = append(cmd.Args, "-accel", "tcg", "-icount", "shift=0,sleep=off")
 	} else {

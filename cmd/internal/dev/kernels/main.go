@@ -42,7 +42,7 @@ func main() {
 	pattern := flag.String("run", "", "run only the tests that match")
 	chosen := flag.Bool("chosen", false, "run only the tests that are built for guests, or marked "+marker)
 	cpus := flag.Int("cpus", 2, "the number of CPUs of each guest")
-	possibleCPUs := flag.Int("possible-cpus", 0, "the number of CPUs that an amd64 guest has room for, if that is more")
+	possibleCPUs := flag.Int("possible-cpus", 0, "the number of CPUs that an amd64 guest has room for, up to 255")
 	ownClock := flag.Bool("own-clock", false, "let each instruction of the guest take a nanosecond, so that the host's load changes no figure")
 	short := flag.Bool("short", true, "leave out the long tests")
 	verbose := flag.Bool("v", false, "print each test")
