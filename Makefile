@@ -67,7 +67,7 @@ bench-dns:
 
 # spin exits 0 whatever it finds. Taking each safeguard out shows that a model can fail.
 test-protocol:
-	@mkdir -p build/spin && cp bpf/*.pml build/spin
+	@mkdir -p build/spin && cp bpf/cpus/*.pml build/spin
 	@cd build/spin && search() { spin "$$@" -run -O2 -DSAFETY -DCOLLAPSE -w26 $$model >log 2>&1; } && \
 	for model in *.pml; do \
 		for safeguard in $$(grep -owE 'WITHOUT_[A-Z_]+' $$model | sort -u); do \
@@ -90,9 +90,9 @@ fuzz:
 lint:
 	$(GOLANGCI_LINT) run --build-tags guest,kubernetes,long
 	go vet -tags guest,kubernetes,long ./...
-	clang-format-19 --dry-run --Werror bpf/*.[ch]
+	clang-format-19 --dry-run --Werror $$(git ls-files "*.[ch]")
 	clang-19 -target bpf -mcpu=v3 -O2 -Wall -Wextra -Werror -fsyntax-only \
-		-I/usr/include/$$(uname -m)-linux-gnu bpf/*.c
+		-Ibpf -I/usr/include/$$(uname -m)-linux-gnu $$(git ls-files "*.c")
 
 bench: build
 	@mkdir -p build

@@ -2,13 +2,13 @@
 /* The core, which knows no hook: parse, classify, meter, decide. */
 #pragma once
 
-#include "act.h"
-#include "classify.h"
-#include "dump.h"
-#include "lists.h"
-#include "macs.h"
-#include "parse.h"
-#include "shape.h"
+#include "packet/act.h"
+#include "packet/classify.h"
+#include "packet/dump.h"
+#include "packet/lists.h"
+#include "packet/macs.h"
+#include "packet/parse.h"
+#include "shape/shape.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

@@ -4,7 +4,7 @@
  * A rule remembers only the limits before that edit, so the loader runs this before it makes
  * another. It cannot convert a set itself: if it were killed, the set would stay locked. */
 
-#include "edit.h"
+#include "meter/edit.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

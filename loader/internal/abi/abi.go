@@ -1,5 +1,5 @@
 // Package abi is what Go shares with the BPF programs: their compiled objects,
-// the structs of bpf/layout.h, whose names start with C, and earlier layouts.
+// the structs of bpf/layout/, whose names start with C, and earlier layouts.
 package abi
 
 import (
@@ -10,10 +10,10 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -type constant -type feature -type placeholder -type field -type list_constant -type list_key -type family -type bucket_index -type meter -type deed -type rule_flag -type route -type counter_index -type usage -type config -type key_word -type set -type bucket -type lease -type iou -type iou_row -type counters -type counter -type rule -type limit -type action -type sweep -type probe -type fair_constant -type fairness -type sender_word -type regular_set -type dump_request -type sample -output-stem types C ../../../bpf/types.c -- -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
-//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -no-global-types xdp ../../../bpf/xdp.c -- -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
-//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -no-global-types tc ../../../bpf/tc.c -- -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
-//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -no-global-types sweep ../../../bpf/sweep.c -- -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
+//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -type constant -type feature -type placeholder -type field -type list_constant -type list_key -type family -type bucket_index -type meter -type deed -type rule_flag -type route -type counter_index -type usage -type config -type key_word -type set -type bucket -type lease -type iou -type iou_row -type counters -type counter -type rule -type limit -type action -type sweep -type probe -type fair_constant -type fairness -type sender_word -type regular_set -type dump_request -type sample -output-stem types C ../../../bpf/layout/types.c -- -I../../../bpf -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
+//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -no-global-types xdp ../../../bpf/xdp.c -- -I../../../bpf -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
+//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -no-global-types tc ../../../bpf/tc.c -- -I../../../bpf -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
+//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -no-global-types sweep ../../../bpf/sweep.c -- -I../../../bpf -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
 
 // The heap's measures.
 const (

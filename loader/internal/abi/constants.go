@@ -18,7 +18,7 @@ type Constants struct {
 	KindsOffset               uint32
 }
 
-// FillIn returns a program without the placeholders of bpf/constants.h. It uses up the one given.
+// FillIn returns a program without the placeholders of bpf/layout/constants.h. It uses up the one given.
 func (c *Constants) FillIn(program asm.Instructions) (asm.Instructions, error) {
 	pruned := prune.New(program)
 	for i := range program {

@@ -1,0 +1,234 @@
+/* SPDX-License-Identifier: MIT */
+/* fair with keys. A count-min sketch holds the usage of each address, network and port, and a
+ * stranger passes while the heaviest of its own is within the share. A regular has a cell to
+ * itself. */
+#pragma once
+
+#include "packet/key.h"
+#include "fair/regulars.h"
+#include "fair/usage.h"
+#include "packet/wire.h"
+
+enum {
+	/* An address that is this many octaves below the share excuses one above it by its network
+	 * or its port. So the quiet neighbours of a flood are the last of them to be refused. */
+	LEEWAY = 32,
+	/* Ahead of strangers, one regular may take a third of the rate. */
+	REGULAR_HANDICAP = OCTAVE * 1585 / 1000,
+	/* Its usage fades faster by so many octaves, so that it cannot take that in one burst. */
+	REGULAR_HASTE = 2,
+	/* A sender whose share is less than a packet may save up for this many. */
+	SAVED_PAUSES = 2,
+};
+
+static __always_inline const struct sender_word *words_of(const struct rule *r)
+{
+	__u64 offset = r->fair.words;
+
+	return likely(in_table(&offset)) ? table_at(offset) : NULL;
+}
+
+static __always_inline const struct sender_word *word_at(const struct sender_word *words, __u64 i)
+{
+	/* Else the compiler starts a loop one word before the table. */
+	barrier_var(i);
+	return &words[SOURCE_WORDS + i];
+}
+
+/* Adds a word to the hash of a key, which starts at 0. */
+static __always_inline __u64 hash_word(const struct packet *p, const struct sender_word *how,
+				       __u64 hash)
+{
+	__u64 field = how->field, family = p->family / FAMILY_IPV6 % 2;
+
+	if (unlikely(field >= FIELD_COUNT))
+		return 0;
+	return mix(((p->field[field] & how->mask[family]) ^ hash) * setting(hash_seed[0][0]) +
+		   how->salt[family]);
+}
+
+static __always_inline __u32 name_of(const struct sender_word *words, const struct packet *p)
+{
+	__u64 hash = hash_word(p, &words[0], 0);
+
+	if (words[0].flags & WORD_GOES_ON)
+		hash = hash_word(p, &words[1], hash);
+	return hash >> 32 | TAG_REGULAR | TAG_TAKEN;
+}
+
+struct cells {
+	__u32 *one, *other;
+};
+
+/* A key's two cells lie in one block, which takes one look-up. */
+static __always_inline bool find_cells(const struct rule *r, __u64 hash, struct cells *c)
+{
+	const __u64 units = sizeof(struct sketch_block) / UNIT_BYTES;
+	struct sketch_block *block = heap_at(r->fair.state + (hash >> 52) % SKETCH_BLOCKS * units);
+
+	if (unlikely(!block))
+		return false;
+	c->one = &block->row[0][(hash >> 40) % ROW_CELLS];
+	c->other = &block->row[1][(hash >> 46) % ROW_CELLS];
+	return true;
+}
+
+static __always_inline __u64 height_of_key(const struct cells *c, __u32 clock)
+{
+	return at_most(height_in(*c->one, clock), height_in(*c->other, clock));
+}
+
+static __always_inline __u64 height_of_packet(const struct rule *r, const struct packet *p)
+{
+	return r->fair.token +
+	       (r->flags & RULE_COUNTS_BYTES || frames_merge() ? log_of(cost_of(r, p)) : 0);
+}
+
+static __always_inline bool remembers(const struct rule *r)
+{
+	return relies_on(USES_REGULARS) && r->fair.regular_sets;
+}
+
+static __always_inline __u64 strangers_share(const struct rule *r, const struct packet *p)
+{
+	return share_at(remembers(r) ? along(p->drain, DRAIN_CALM, DRAIN_RESERVE) :
+				       along(p->drain, DRAIN_CALM, DRAIN_EMPTY));
+}
+
+static __always_inline __u32 regulars_clock(const struct rule *r, const struct packet *p)
+{
+	return p->now >> (r->fair.clock_shift - REGULAR_HASTE);
+}
+
+/* spare is the most that the packet's addresses can lie below the share, in all. It narrows with
+ * each, since a network is as heavy as any host in it. So a flood is refused after a key or two. */
+static __always_inline bool stranger_is_over(const struct rule *r, const struct sender_word *words,
+					     const struct packet *p, __u64 share)
+{
+	__u64 most = above(share, height_of_packet(r, p)), below = most;
+	__u64 spare = words->addresses * most, hash = 0, heaviest = 0;
+	struct cells cells;
+
+#pragma nounroll
+	for (__u64 i = 0; i < MAX_SENDER_WORDS; i++) {
+		const struct sender_word *how = word_at(words, i);
+
+		hash = hash_word(p, how, hash);
+		if (how->flags & WORD_GOES_ON)
+			continue;
+		if (!find_cells(r, hash, &cells))
+			return false;
+		__u64 height = height_of_key(&cells, p->now >> r->fair.clock_shift);
+
+		hash = 0;
+		heaviest = at_least(heaviest, height);
+		if (how->networks) {
+			__u64 less = above(below, above(share, height));
+
+			spare -= how->networks * less;
+			below = how->networks > 1 ? below - less : most;
+		}
+		if (heaviest >= share + spare / LEEWAY)
+			return true;
+		if (how->flags & WORD_IS_LAST)
+			break;
+	}
+	return false;
+}
+
+static __always_inline bool sender_is_over(const struct rule *r, const struct packet *p)
+{
+	const struct sender_word *words = words_of(r);
+	struct seat seat;
+
+	if (unlikely(!words))
+		return false;
+	if (remembers(r) && find_regular(r, name_of(words, p), tick_of(p->now), &seat)) {
+		__u64 ahead = share_at(along(p->drain, DRAIN_CROWDED, DRAIN_EMPTY));
+
+		return height_in(seat.set->usage[seat.way], regulars_clock(r, p)) >
+		       at_least(strangers_share(r, p), above(ahead, REGULAR_HANDICAP));
+	}
+	__u64 share = strangers_share(r, p);
+
+	return !share || stranger_is_over(r, words, p, share);
+}
+
+/* A sender whose share is less than a packet has to pause after each. One that has paused for
+ * longer is let off as much. Only the cells that were too low are raised. */
+__noinline __s32 charge_key(const struct rule *r, const struct packet *p, __u64 hash, __u16 dice)
+{
+	struct cells cells;
+
+	if (!r || !p || !find_cells(r, hash, &cells))
+		return 0;
+	__u32 clock = p->now >> r->fair.clock_shift;
+	__u64 height = height_of_key(&cells, clock), packet = height_of_packet(r, p);
+	__u64 share = strangers_share(r, p);
+
+	if (height)
+		packet -= at_most(above(share, height), SAVED_PAUSES * above(packet, share));
+	height = heights_added(height, packet, dice);
+	if (height_in(*cells.one, clock) < height)
+		*cells.one = clock + height;
+	if (height_in(*cells.other, clock) < height)
+		*cells.other = clock + height;
+	return 0;
+}
+
+static __always_inline void charge_stranger(const struct rule *r, const struct sender_word *words,
+					    const struct packet *p)
+{
+	__u16 dice = bpf_get_prandom_u32();
+	__u64 hash = 0;
+
+#pragma nounroll
+	for (__u64 i = 0; i < MAX_SENDER_WORDS; i++) {
+		const struct sender_word *how = word_at(words, i);
+
+		hash = hash_word(p, how, hash);
+		if (how->flags & WORD_GOES_ON)
+			continue;
+		charge_key(r, p, hash, dice);
+		hash = 0;
+		if (how->flags & WORD_IS_LAST)
+			break;
+	}
+}
+
+static __always_inline void charge_regular(const struct rule *r, const struct packet *p,
+					   __u32 *usage)
+{
+	__u32 clock = regulars_clock(r, p);
+	__u64 packet = height_of_packet(r, p) + REGULAR_HASTE * OCTAVE;
+	__u32 cell = clock + heights_added(height_in(*usage, clock), packet, bpf_get_prandom_u32());
+
+	if (*usage != cell)
+		*usage = cell;
+}
+
+static __always_inline void charge_sender(const struct rule *r, const struct packet *p)
+{
+	const struct sender_word *words = words_of(r);
+	bool is_short = p->drain > DRAIN_CALM;
+	struct seat seat;
+
+	if (unlikely(!words))
+		return;
+	if (remembers(r)) {
+		__u32 name = name_of(words, p), tick = tick_of(p->now);
+
+		if (is_short)
+			note_shortage(r, p->now);
+		if (find_regular(r, name, tick, &seat)) {
+			note_return(&seat, tick);
+			if (is_short)
+				charge_regular(r, p, &seat.set->usage[seat.way]);
+			return;
+		}
+		if (p->drain <= DRAIN_RESTFUL)
+			note_visit(r, name, p->now);
+	}
+	if (is_short)
+		charge_stranger(r, words, p);
+}

@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: MIT */
+/* Finds a packet's rule by walking the decision trees that package classify compiles. */
+#pragma once
+
+#include "packet/packet.h"
+#include "layout/rules.h"
+
+#define LEAF 0x80000000U
+#define NO_RULE 0xffffffffU
+
+struct tree {
+	__u32 root;
+	__u32 first_rule;
+};
+
+struct node {
+	__u64 base;
+	__u64 span;
+	__u8 field;
+	__u8 shift;
+	__u32 outside;
+	__u32 cell[];
+};
+
+struct walk {
+	__u32 entry;
+	__u32 best;
+	__u32 tree_offset;
+};
+
+static __always_inline __u32 descend(const struct packet *p, __u64 offset)
+{
+	if (unlikely(!in_table(&offset)))
+		return NO_RULE;
+	const struct node *node = table_at(offset);
+	__u64 field = node->field;
+
+	if (unlikely(field >= FIELD_COUNT))
+		return NO_RULE;
+	__u64 distance = p->field[field] - node->base;
+
+	if (unlikely(distance > node->span))
+		return node->outside;
+	offset += (distance >> node->shift) * sizeof(node->cell[0]);
+	return likely(in_table(&offset)) ? ((const struct node *)table_at(offset))->cell[0] :
+					   NO_RULE;
+}
+
+/* Returns true once best is final. */
+static __always_inline bool advance(const struct packet *p, struct walk *w)
+{
+	if (!(w->entry & LEAF)) {
+		w->entry = descend(p, w->entry);
+		if (!(w->entry & LEAF))
+			return false;
+	}
+	if (w->entry < w->best)
+		w->best = w->entry;
+	if (!uses(USES_MANY_TREES))
+		return true;
+	w->tree_offset += sizeof(struct tree);
+	__u64 offset = w->tree_offset;
+
+	if (!in_table(&offset))
+		return true;
+	const struct tree *next = table_at(offset);
+
+	if (next->first_rule >= w->best)
+		return true;
+	w->entry = next->root;
+	return false;
+}
+
+struct long_walk {
+	const struct packet *packet;
+	struct walk walk;
+};
+
+static __s64 advance_in_loop(__unused __u32 step, struct long_walk *w)
+{
+	return advance(w->packet, &w->walk);
+}
+
+__noinline __s32 finish_walk(const struct packet *p, __u32 entry, __u32 best, __u32 tree_offset)
+{
+	struct long_walk rest = { p, { entry, best, tree_offset } };
+
+	if (p)
+		bpf_loop(setting(walk_steps), advance_in_loop, &rest, 0);
+	return rest.walk.best;
+}
+
+/* Returns the index of the first rule that matches, or RESULT_UNMATCHED. */
+static __always_inline __u32 classify(const struct packet *p)
+{
+	const __u32 *by_kind = (const __u32 *)address_of(PLACEHOLDER_KINDS);
+	struct walk w = { .entry = by_kind[p->field[FIELD_KIND] % KIND_COUNT], .best = NO_RULE };
+
+	/* Else the verifier follows each number of trees at each step, and runs out. */
+	if (uses(USES_MANY_TREES))
+		w.tree_offset = *zero();
+#pragma nounroll
+	for (__u32 step = 0; step < MAX_INLINE_STEPS; step++)
+		if (advance(p, &w))
+			return w.best & ~LEAF;
+	if (!uses(USES_LONG_WALKS))
+		return RESULT_UNMATCHED;
+	return finish_walk(p, w.entry, w.best, w.tree_offset) & ~LEAF;
+}

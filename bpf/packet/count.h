@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* Counters. Each CPU has its own, and runs one packet at a time on a hook, so plain sums do. */
+#pragma once
+
+#include "meter/answer.h"
+#include "layout/heap.h"
+#include "packet/wire.h"
+
+static __always_inline struct counters *own_counters(__u64 address, const struct packet *p)
+{
+	return heap_at(address + (__u64)p->cpu * (sizeof(struct counters) / UNIT_BYTES));
+}
+
+static __always_inline void count(struct counters *c, enum counter_index what,
+				  const struct packet *p)
+{
+	struct counter *counter = &c->of[what % COUNT_SLOTS];
+
+	counter->packets += segments_of(p);
+	counter->bytes += bytes_of(p);
+}
+
+static __always_inline void count_trouble(struct counters *c, __u32 answer, const struct packet *p)
+{
+	if (likely(!(answer & (OVERFLOWED | CONTENDED))))
+		return;
+	if (answer & OVERFLOWED)
+		count(c, COUNT_OVERFLOW, p);
+	if (answer & CONTENDED)
+		count(c, COUNT_CONTENDED, p);
+}
