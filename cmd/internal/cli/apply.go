@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdp-policer/policer/cmd/internal/diff"
 	"github.com/xdp-policer/policer/cmd/internal/review"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
@@ -53,18 +54,18 @@ in time, even if the connection to this machine has dropped.`,
 			warn(cmd, lockoutWarnings(args[0], p))
 			room := roomChange(args[0], options.MaxFlows)
 			change, err := applyGuarded(args[0], options, func(inForce *policy.Policy) error {
-				err := review.CheckRemoved(inForce, p, mostRemoved)
+				err := diff.CheckRemoved(inForce, p, mostRemoved)
 				*inForce = *p
 				return err
 			})
 			if err != nil {
 				return err
 			}
-			detail := review.Brief
+			detail := diff.Brief
 			if fullDiff {
-				detail = review.Full
+				detail = diff.Full
 			}
-			return reportApply(cmd, change, options, append(room, review.Diff(change.Before, change.After, detail)...))
+			return reportApply(cmd, change, options, append(room, diff.Lines(change.Before, change.After, detail)...))
 		},
 	}
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "print what would change, and change nothing")

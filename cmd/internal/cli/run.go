@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdp-policer/policer/cmd/internal/diff"
 	"github.com/xdp-policer/policer/cmd/internal/follow"
 	"github.com/xdp-policer/policer/cmd/internal/metrics"
 	"github.com/xdp-policer/policer/cmd/internal/report"
-	"github.com/xdp-policer/policer/cmd/internal/review"
 	"github.com/xdp-policer/policer/loader"
 )
 
@@ -72,7 +72,7 @@ func (f *runFlags) newFollower(cmd *cobra.Command, args []string) (*follow.Follo
 		if follower.Several() {
 			_ = printLines(cmd, report.Text(c.Device.Hook())+":")
 		}
-		_ = reportApply(cmd, c, f.options, review.Diff(c.Before, c.After, review.Brief))
+		_ = reportApply(cmd, c, f.options, diff.Lines(c.Before, c.After, diff.Brief))
 	}
 	return follower, nil
 }

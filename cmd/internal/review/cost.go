@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -27,12 +28,12 @@ func MemoryWarnings(p *policy.Policy, bytes uint64) []string {
 	room := func(r *policy.Rule) uint32 { return cmp.Or(r.MaxFlows, policy.DefaultMaxFlows) }
 	slices.SortStableFunc(tables, func(a, b *policy.Rule) int { return cmp.Compare(room(b), room(a)) })
 	var names []string
-	for _, r := range tables[:min(len(tables), mostNames)] {
+	for _, r := range tables[:min(len(tables), report.MostNames)] {
 		names = append(names, r.Name)
 	}
 	remedy := "every rule has counters on each CPU, so use fewer rules, such as one with per in place of many"
 	if names != nil {
-		remedy = "lower max-flows in " + someOf(names, len(tables)) + ", or give fewer rules a table of flows"
+		remedy = "lower max-flows in " + report.SomeOf(names, len(tables)) + ", or give fewer rules a table of flows"
 	}
 	return []string{"the policy takes " + humanize.IBytes(bytes) + " of kernel memory, even with no traffic: " + remedy}
 }

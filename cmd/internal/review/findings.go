@@ -3,18 +3,15 @@ package review
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 )
 
-const (
-	// mostCauses is how many warnings of one kind are spelled out. More are told as one.
-	mostCauses = 5
-	mostNames  = 3
-)
+// mostCauses is how many warnings of one kind are spelled out. More are told as one.
+const mostCauses = 5
 
 // findings gathers warnings, so that a mistake that many rules repeat takes one line.
 type findings struct {
@@ -58,7 +55,7 @@ func (f *findings) add(r, cause *policy.Rule, format string, args ...any) {
 }
 
 func (f *finding) include(r *policy.Rule) {
-	if f.count++; f.count > 1 && len(f.names) < mostNames {
+	if f.count++; f.count > 1 && len(f.names) < report.MostNames {
 		f.names = append(f.names, r.Name)
 	}
 }
@@ -67,7 +64,7 @@ func (f *finding) String() string {
 	if f.count == 1 {
 		return f.text
 	}
-	return fmt.Sprintf("%s (%s times in all: also %s)", f.text, humanize.Comma(int64(f.count)), someOf(f.names, f.count-1))
+	return fmt.Sprintf("%s (%s times in all: also %s)", f.text, humanize.Comma(int64(f.count)), report.SomeOf(f.names, f.count-1))
 }
 
 func (f *findings) lines() (lines []string) {
@@ -81,17 +78,4 @@ func (f *findings) lines() (lines []string) {
 		}
 	}
 	return lines
-}
-
-// someOf lists the first names of a total.
-func someOf(names []string, total int) string {
-	names = names[:min(len(names), mostNames)]
-	if total > len(names) {
-		names = append(slices.Clip(names), humanize.Comma(int64(total-len(names)))+" more")
-	}
-	last := len(names) - 1
-	if last == 0 {
-		return names[0]
-	}
-	return strings.Join(names[:last], ", ") + " and " + names[last]
 }

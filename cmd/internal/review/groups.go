@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -99,7 +100,7 @@ func (v *reviewer) checkGuarantees() {
 			cause = &policy.Rule{Name: v.focus}
 		}
 		v.add(g.Rule, cause, "the guarantees under group %s, of %s, add up to %.6g%% of its rate of %s, so together they can exceed it: lower them, or raise the rate",
-			g.Name, someOf(holders, len(holders)), 100*share, g.Rate)
+			g.Name, report.SomeOf(holders, len(holders)), 100*share, g.Rate)
 	}
 }
 

@@ -3,6 +3,7 @@ package review
 import (
 	"syscall"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -28,7 +29,7 @@ func BanNote(rules []policy.Rule) string {
 	if names == nil {
 		return ""
 	}
-	return "where sources can be forged, so can bans: whoever floods " + someOf(names, len(names)) +
+	return "where sources can be forged, so can bans: whoever floods " + report.SomeOf(names, len(names)) +
 		" in another's name gets that one banned; exempt those who must not be with an earlier rule"
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -65,7 +66,7 @@ func OrderOf(rules []policy.Rule, at int) (warnings []string, note string) {
 	}
 	subject := "the earlier rule " + takers[0] + " takes"
 	if len(takers) > 1 {
-		subject = "the earlier rules " + someOf(takers, len(takers)) + " take"
+		subject = "the earlier rules " + report.SomeOf(takers, len(takers)) + " take"
 	}
 	return found.lines(), fmt.Sprintf("%s some of the packets that %[2]s matches: if %[2]s should have them, set it with --first", subject, r.Name)
 }
@@ -170,7 +171,7 @@ func (s *orderSearch) checkItems(i int) bool {
 			names = append(names, s.Rules[j].Name)
 		}
 		s.add(r, taken.taker, "rule %[1]s never matches, because the earlier rules %[2]s hide it between them: move %[1]s before them, or remove it",
-			r.Name, someOf(names, len(names)))
+			r.Name, report.SomeOf(names, len(names)))
 	case taken.taker != nil:
 		s.add(r, taken.taker, "%s of rule %[2]s never matches, because the earlier rule %[3]s takes those packets: keep it in only one of them, or move %[2]s before %[3]s",
 			taken.first, r.Name, taken.taker.Name)

@@ -1,5 +1,4 @@
-// Package review tells an operator about a valid policy: what is probably a
-// mistake in it, and how it differs from another.
+// Package review tells an operator what is probably a mistake in a valid policy.
 package review
 
 import (

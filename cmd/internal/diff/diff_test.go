@@ -1,4 +1,4 @@
-package review
+package diff
 
 import (
 	"fmt"
@@ -11,6 +11,27 @@ import (
 	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
+
+func parse(t *testing.T, text string) *policy.Policy {
+	t.Helper()
+	p, err := policy.Parse("f", strings.NewReader(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+// wantLines wants each line to hold its phrase.
+func wantLines(t *testing.T, lines []string, phrases ...string) {
+	t.Helper()
+	if !slices.EqualFunc(lines, phrases, strings.Contains) {
+		t.Errorf("got %q, want %q", lines, phrases)
+	}
+}
+
+func host(i int) netip.Prefix {
+	return netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)}), 32)
+}
 
 func TestDiff(t *testing.T) {
 	before := parse(t, `
@@ -29,10 +50,10 @@ rules: [{name: b}, {name: new, match: {proto: udp}, rate: 1mbit}, {name: c}, {na
 		"~ rule a: rate 1pps -> 2pps, burst 2 -> (unset)",
 		"> rule a: now after d",
 	}
-	if got := Diff(before, after, Brief); !slices.Equal(got, want) {
+	if got := Lines(before, after, Brief); !slices.Equal(got, want) {
 		t.Errorf("got:\n%s", strings.Join(got, "\n"))
 	}
-	if got := Diff(after, after, Brief); len(got) != 0 {
+	if got := Lines(after, after, Brief); len(got) != 0 {
 		t.Errorf("a policy differs from itself: %q", got)
 	}
 }
@@ -42,11 +63,11 @@ func TestLargeDiffIsShort(t *testing.T) {
 	for i := range large.Rules {
 		large.Rules[i].Name = fmt.Sprint("r", i)
 	}
-	if got := Diff(&policy.Policy{}, large, Brief); len(got) != 51 || got[50] != "+ and 99950 more rules" {
+	if got := Lines(&policy.Policy{}, large, Brief); len(got) != 51 || got[50] != "+ and 99950 more rules" {
 		t.Errorf("got %d lines, the last %q", len(got), got[len(got)-1])
 	}
 	rotated := &policy.Policy{Rules: slices.Concat(large.Rules[99_999:], large.Rules[:99_999])}
-	if got := Diff(large, rotated, Brief); !slices.Equal(got, []string{"> rule r99999: now first"}) {
+	if got := Lines(large, rotated, Brief); !slices.Equal(got, []string{"> rule r99999: now first"}) {
 		t.Errorf("got %q", got)
 	}
 }
@@ -65,7 +86,7 @@ func TestCheckRemovedCountsRulesByName(t *testing.T) {
 func TestDiffOfLists(t *testing.T) {
 	before := &policy.Policy{Lists: []policy.List{{Name: "old"}, {Name: "same"}, {Name: "moved", File: "a"}}}
 	after := &policy.Policy{Lists: []policy.List{{Name: "moved", File: "b"}, {Name: "new"}, {Name: "same", Entries: []netip.Prefix{host(1)}}}}
-	wantLines(t, Diff(before, after, Brief), "- list old", "~ list moved: file a -> b", "+ list new")
+	wantLines(t, Lines(before, after, Brief), "- list old", "~ list moved: file a -> b", "+ list new")
 }
 
 func TestMovesThatChangeNoVerdictComeLast(t *testing.T) {
@@ -78,7 +99,7 @@ func TestMovesThatChangeNoVerdictComeLast(t *testing.T) {
 	dns := parse(t, "rules: [{name: dns, match: {dst: 10.0.0.7, dport: 53}}]").Rules
 	before.Rules, after.Rules = slices.Concat(dns, before.Rules), slices.Concat(after.Rules, dns)
 
-	brief, full := Diff(before, after, Brief), Diff(before, after, Full)
+	brief, full := Lines(before, after, Brief), Lines(before, after, Full)
 	idle := slices.IndexFunc(full, func(line string) bool { return strings.HasSuffix(line, "changes no verdict") })
 	if idle < 1 || idle > 2 || !strings.HasPrefix(full[idle-1], "> rule dns: now after") {
 		t.Errorf("the move that matters is not at the top: %q", full[:3])
@@ -123,6 +144,6 @@ func TestSweepFindsTheCrossingsThatAScanFinds(t *testing.T) {
 
 func TestFullDiffHasEveryItem(t *testing.T) {
 	after := parse(t, `rules: [{name: a, match: {dport: "1,2,3,4,5,6,7,8"}}]`)
-	wantLines(t, Diff(&policy.Policy{}, after, Brief), "dport 1,2,3,4,5,6 and 2 more")
-	wantLines(t, Diff(&policy.Policy{}, after, Full), "dport 1,2,3,4,5,6,7,8")
+	wantLines(t, Lines(&policy.Policy{}, after, Brief), "dport 1,2,3,4,5,6 and 2 more")
+	wantLines(t, Lines(&policy.Policy{}, after, Full), "dport 1,2,3,4,5,6,7,8")
 }

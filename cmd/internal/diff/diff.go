@@ -1,4 +1,5 @@
-package review
+// Package diff tells how one policy differs from another.
+package diff
 
 import (
 	"cmp"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -25,9 +27,9 @@ var (
 	Full  = Detail{math.MaxInt, math.MaxInt}
 )
 
-// Diff returns a line for each change from one policy to another: + added,
+// Lines returns a line for each change from one policy to another: + added,
 // - removed, ~ changed and > moved.
-func Diff(before, after *policy.Policy, d Detail) []string {
+func Lines(before, after *policy.Policy, d Detail) []string {
 	var lines []string
 	if before.PassMalformed != after.PassMalformed {
 		fate := map[bool]string{false: "drop", true: "pass"}
@@ -198,9 +200,9 @@ func CheckRemoved(before, after *policy.Policy, most int) error {
 		return nil
 	}
 	var names []string
-	for _, i := range removed[:min(len(removed), mostNames)] {
+	for _, i := range removed[:min(len(removed), report.MostNames)] {
 		names = append(names, before.Rules[i].Name)
 	}
 	return fmt.Errorf("the file would remove %s (%s), and --max-removed allows %d: see that the file is whole, or allow more",
-		english.Plural(len(removed), "rule", ""), someOf(names, len(removed)), most)
+		english.Plural(len(removed), "rule", ""), report.SomeOf(names, len(removed)), most)
 }
