@@ -33,6 +33,10 @@ linters:
     presets:
       - comments
       - std-error-handling
+    rules:
+      # What is deprecated for users' programs still serves the commands.
+      - linters: [staticcheck]
+        text: "SA1019: loader\\."
 
 formatters:
   enable:

@@ -2,13 +2,13 @@
 /* The core, which knows no hook: parse, classify, meter, decide. */
 #pragma once
 
+#include "meter/retry.h"
 #include "packet/act.h"
 #include "packet/classify.h"
 #include "packet/dump.h"
 #include "packet/lists.h"
 #include "packet/macs.h"
 #include "packet/parse.h"
-#include "shape/shape.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -25,6 +25,8 @@ static __always_inline void prepare_to_meter(const struct rule *r, struct packet
 		p->cost_in_bytes = cost_in_bytes(r, p);
 	if (uses(USES_TRANSPORT_KEYS))
 		p->field[FIELD_TRANSPORT] = transport_word(p);
+	if (frames_wait())
+		begin_delay(r, &p->delay);
 }
 
 static __always_inline struct decision decide(frame_t *frame, struct packet *p, __u32 length)
@@ -45,17 +47,16 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 		return without_rule(p, RESULT_UNMATCHED);
 	__u32 answer = GREEN;
 
-	if (likely(!uses_route(PLACEHOLDER_RULE_ROUTES, ROUTE_UNMETERED) ||
-		   r->route != ROUTE_UNMETERED || has_parent(r))) {
+	if (likely(!uses_route(ROUTE_UNMETERED) || r->route != ROUTE_UNMETERED || has_parent(r))) {
 		prepare_to_meter(r, p);
-		answer = frames_wait() && r->flags & RULE_DELAYS ? shape(frame, r, p) : meter(r, p);
+		answer = walk(r, p, FIRST_CLIMB | ONLY_LOOK, true);
 	}
 	/* Copies for the commonest answers, in which the tests for the others fall away. */
 	if (likely(answer == GREEN))
-		return act(frame, r, p, COUNT_CONFORM, GREEN);
+		return act(frame, r, p, GREEN);
 	if (likely(answer == RED))
-		return act(frame, r, p, outcome_of(r, RED), RED);
-	return act(frame, r, p, outcome_of(r, answer), answer);
+		return act(frame, r, p, RED);
+	return act(frame, r, p, unlikely(is_undecided(answer)) ? finish_walk(r, p) : answer);
 }
 
 static __always_inline struct decision police(frame_t *frame)

@@ -18,6 +18,6 @@ __s32 policer(__unused struct __sk_buff *frame)
 	if (number == 0)
 		catch_up(r, r->sets);
 	else if (number <= r->home_sets + r->spill_sets)
-		catch_up(r, r->sets + SHARED_SET_UNITS + (number - 1) * set_units(shape_of(r)));
+		catch_up(r, r->sets + SHARED_SET_UNITS + (number - 1) * set_units(slot_size_of(r)));
 	return 0;
 }

@@ -7,6 +7,10 @@ typedef struct xdp_md frame_t;
 
 #include "police.h"
 
+struct xdp_buff {
+	__u32 flags;
+} __attribute__((preserve_access_index));
+
 extern void *bpf_cast_to_kern_ctx(void *context) __ksym;
 
 /* The cast costs nothing, where the return from a helper can cost as much as the whole parser. */
@@ -17,10 +21,9 @@ static __always_inline __u32 frame_length(frame_t *frame)
 	};
 
 	if (relies_on(USES_FRAME_FLAGS)) {
-		const __u8 *buffer = bpf_cast_to_kern_ctx(frame);
+		const struct xdp_buff *buffer = bpf_cast_to_kern_ctx(frame);
 
-		if (likely(!(*(const __u32 *)(buffer + setting(frame_flags_offset)) &
-			     XDP_FLAGS_HAS_FRAGS)))
+		if (likely(!(buffer->flags & XDP_FLAGS_HAS_FRAGS)))
 			return (__u64)frame->data_end - frame->data;
 	}
 	return bpf_xdp_get_buff_len(frame);

@@ -74,6 +74,9 @@ func duels(t *testing.T, seeds, short int, build func(d *dice, p *policy.Policy,
 
 // load takes the programs in turn. Seven is prime to the counts by which tests choose their policies.
 func (d *duel) load(seed int) (*loader.Simulator, error) {
+	if slices.ContainsFunc(d.policy.Rules, func(r policy.Rule) bool { return r.Exceed.Do == policy.Delay }) {
+		seed = []int{1, 1, 5}[seed%3]
+	}
 	switch seed % 7 {
 	case 1, 3, 5:
 		d.onTC, d.isBare = true, seed%7 == 5
@@ -133,6 +136,11 @@ func (d *duel) send(frame []byte, length int) policy.Verdict {
 	default:
 		r := &d.policy.Rules[got.Rule]
 		d.reached[event{what: "outcome", meter: r.Meter(), outcome: got.Outcome}]++
+		if got.Delay > 0 {
+			d.reached[event{what: "delayed"}]++
+		} else if got.Dropped && r.Exceed.Do == policy.Delay {
+			d.reached[event{what: "dropped by a shaper"}]++
+		}
 		if !got.Dropped && !r.Observe {
 			marks = r.Action(got.Outcome).Do &^ policy.Pass
 		}

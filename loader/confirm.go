@@ -12,27 +12,26 @@ import (
 func timeLeft(t *record.Trial) time.Duration { return time.Duration(t.Deadline - kernelNow()) }
 
 // enforceOnTrial is enforce for a provisional change.
-func (w *writer) enforceOnTrial(r *record.Record, o Options) (bool, error) {
+func (w *writer) enforceOnTrial(r *record.Record, o Options) error {
 	r.Trial = &record.Trial{Deadline: kernelNow() + uint64(o.ConfirmWithin)}
 	if w.current != nil {
 		r.Trial.Previous = w.current.Record
 	}
-	reloaded, err := w.enforce(r, o.Mode)
-	if err != nil {
-		return false, err
+	if err := w.enforce(r, o.Mode); err != nil {
+		return err
 	}
 	// That deadline was set before the program was loaded, which can take seconds. So
 	// start the clock again; should that fail, the change is only undone sooner.
 	restarted := *r
 	restarted.Trial = &record.Trial{Deadline: kernelNow() + uint64(o.ConfirmWithin), Previous: r.Trial.Previous}
-	if _, err := w.enforce(&restarted, Auto); err == nil {
+	if w.enforce(&restarted, Auto) == nil {
 		*r = restarted
 	}
 	// The operator needs the device's present name, to confirm by.
 	if now, err := byIndex(w.hook.Index, w.hook.Egress)(); err == nil {
 		w.hook.Name = now.Name
 	}
-	return reloaded, nil
+	return nil
 }
 
 // Confirm keeps a provisional change. It fails if there is none, or if its time
@@ -54,8 +53,7 @@ func Confirm(device string) error {
 	}
 	confirmed := *w.current.Record
 	confirmed.Trial = nil
-	_, err = w.enforce(&confirmed, Auto)
-	return err
+	return w.enforce(&confirmed, Auto)
 }
 
 // AwaitConfirm waits until the change made with [Options.ConfirmWithin] is
@@ -105,15 +103,16 @@ func watch(find hookFinder) (time.Duration, error) {
 	if left := timeLeft(t); left > 0 {
 		return left, nil
 	}
-	return revertIfOverdue(find)
-}
-
-func revertIfOverdue(find hookFinder) (time.Duration, error) {
 	w, err := beginWriting(find)
 	if err != nil {
 		return 0, err
 	}
 	defer w.close()
+	return w.revertIfOverdue()
+}
+
+// revertIfOverdue returns the time that a trial has left, if it is not.
+func (w *writer) revertIfOverdue() (time.Duration, error) {
 	t, err := w.trial()
 	if err != nil || t == nil {
 		return 0, err
@@ -129,6 +128,5 @@ func (w *writer) revert() error {
 	if previous == nil {
 		return w.detach()
 	}
-	_, err := w.enforce(previous, Auto)
-	return err
+	return w.enforce(previous, Auto)
 }

@@ -131,6 +131,11 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 		return nil, err
 	}
 	defer w.close()
+	return w.update(o, next)
+}
+
+// update is the one path that every change of a policy takes.
+func (w *writer) update(o Options, next func(*policy.Policy) (*policy.Policy, error)) (*Change, error) {
 	before, err := w.settled(o)
 	if err != nil {
 		return nil, err
@@ -156,18 +161,18 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 		return nil, err
 	}
 	change := &Change{Before: before.Policy, After: after.Policy, Attached: w.current == nil, lists: &refills}
-	switch {
+	switch w.reloaded = false; {
 	case o.DryRun:
-		_, err = Memory(after.Policy, after.MaxFlows)
+		err = checkSize(&after)
 	case o.ConfirmWithin > 0:
-		change.Reloaded, err = w.enforceOnTrial(&after, o)
+		err = w.enforceOnTrial(&after, o)
 	default:
-		change.Reloaded, err = w.enforce(&after, o.Mode)
+		err = w.enforce(&after, o.Mode)
 	}
 	if err != nil {
 		return nil, err
 	}
-	change.Device, change.InstalledFQ, change.RemovedFQ = w.describe(&after), w.installedFQ, w.removedFQ
+	change.Device, change.Reloaded, change.InstalledFQ, change.RemovedFQ = w.describe(&after), w.reloaded, w.installedFQ, w.removedFQ
 	return change, nil
 }
 

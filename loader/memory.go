@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/xdp-policer/policer/loader/internal/compile"
+	"github.com/xdp-policer/policer/loader/internal/instance"
 	"github.com/xdp-policer/policer/loader/internal/lists"
 	"github.com/xdp-policer/policer/loader/internal/record"
 	"github.com/xdp-policer/policer/policy"
@@ -25,4 +26,12 @@ func Memory(p *policy.Policy, maxFlows uint32) (uint64, error) {
 		plan.Memory += uint64(len(l.Entries)+len(l.Timed)) * lists.EntryBytes
 	}
 	return plan.Memory, nil
+}
+
+func checkSize(r *record.Record) error {
+	cpus, err := possibleCPUs()
+	if err != nil {
+		return err
+	}
+	return instance.Check(r, compile.Host{CPUs: cpus})
 }

@@ -32,23 +32,22 @@ func (s *site) chooseSlot(mode Mode) (slot hook.Slot, fallback string, err error
 	return slot, fallback, err
 }
 
-// enforce puts a record in force, and reports whether that took a new program.
-// The mode is for a hook that has no policer yet.
-func (w *writer) enforce(r *record.Record, mode Mode) (reloaded bool, err error) {
+// enforce puts a record in force. The mode is for a hook that has no policer yet.
+func (w *writer) enforce(r *record.Record, mode Mode) (err error) {
 	if w.current != nil {
 		return w.enforceIn(w.slot, r)
 	}
 	var slot hook.Slot
 	if slot, r.Fallback, err = w.chooseSlot(mode); err != nil {
-		return false, err
+		return err
 	}
-	reloaded, err = w.enforceIn(slot, r)
+	err = w.enforceIn(slot, r)
 	var refusal *hook.RefusalError
 	if mode.isChosen() || slot.Mode() != hook.Native || !errors.As(err, &refusal) || !refusal.IsAboutMode() {
-		return reloaded, err
+		return err
 	}
 	if slot, err = w.hook.Slot(hook.TC); err != nil {
-		return false, err
+		return err
 	}
 	r.Fallback = fmt.Sprintf("%.200s%s", refusal.Reason(), refusal.Remedy)
 	return w.enforceIn(slot, r)

@@ -28,18 +28,18 @@ func OpenRule(device, name string) (_ *Policer, err error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := s.viewOfPart(d, entries)
+	memory, err := s.current.Memory()
 	if err != nil {
 		return nil, err
 	}
-	p.Device = s.describe(p.instance.Record)
-	p.Memory, err = s.current.Memory()
-	return p, err
+	return s.viewOfPart(d, entries, memory)
 }
 
 // OpenInParts yields views that have a few thousand of one policy's rules and groups
 // each, in order, and at least one view. It closes each before the next, so that a
 // large policy can be read in little memory.
+//
+// Deprecated: It serves the metrics exporter. Use [Open] or [OpenRule].
 func OpenInParts(device string) iter.Seq2[*Policer, error] {
 	const partSize = 4096
 	return func(yield func(*Policer, error) bool) {
@@ -52,10 +52,9 @@ func OpenInParts(device string) iter.Seq2[*Policer, error] {
 		memory, err := s.current.Memory()
 		for first := 0; err == nil && first < max(d.Entries, 1); first += partSize {
 			var p *Policer
-			if p, err = s.viewOfPart(d, span(first, min(first+partSize, d.Entries))); err != nil {
+			if p, err = s.viewOfPart(d, span(first, min(first+partSize, d.Entries)), memory); err != nil {
 				break
 			}
-			p.Device, p.Memory = s.describe(p.instance.Record), memory
 			more := yield(p, nil)
 			if p.heap.Close(); !more {
 				return
@@ -96,10 +95,12 @@ func (s *site) entriesUnder(d *directory.Reader, name string) ([]int, error) {
 	return entries, d.Err
 }
 
-func (s *site) viewOfPart(d *directory.Reader, entries []int) (*Policer, error) {
+func (s *site) viewOfPart(d *directory.Reader, entries []int, memory uint64) (*Policer, error) {
 	part, err := s.current.Part(d, entries, s.hook.String())
 	if err != nil {
 		return nil, err
 	}
-	return viewOf(part, kernelNow), nil
+	p := viewOf(part, kernelNow)
+	p.Device, p.Memory = s.describe(part.Record), memory
+	return p, nil
 }

@@ -1,32 +1,30 @@
 package loader
 
 import (
+	"slices"
+
 	"github.com/xdp-policer/policer/loader/internal/instance"
+	"github.com/xdp-policer/policer/loader/internal/record"
 	"github.com/xdp-policer/policer/policy"
 )
 
-// Retune edits the limits of one rule or group, with the result that [Update]
-// gives, but without decoding the rest of a large policy. So the change's
-// policies are excerpts: that rule, the groups, and the rules with a guarantee.
+// Retune is [Update] for one rule or group. If the name is new, or the edit takes more than a
+// map update, nothing changes and the error matches [errors.ErrUnsupported].
 //
-// If the name is new, or the edit takes more than a map update, nothing changes
-// and the error matches [errors.ErrUnsupported]: use Update then.
+// Deprecated: Use [Update], which is as fast.
 func Retune(device, name string, edit func(*policy.Rule) error) (*Change, error) {
 	w, err := beginWriting(byName(device))
 	if err != nil {
 		return nil, err
 	}
 	defer w.close()
-	if w.current == nil {
-		return nil, instance.ErrNeedsUpdate
-	}
-	setting, err := settingFor(w.hook.Target(w.slot.Mode()))
-	if err != nil {
-		return nil, err
-	}
-	before, after, err := w.current.Retune(name, edit, w.hook.Speed(), setting)
-	if err != nil {
-		return nil, explain(err)
-	}
-	return &Change{Before: before.Policy, After: after.Policy, Device: w.describe(after)}, nil
+	w.keepsProgram = true
+	return w.update(Options{}, func(before *policy.Policy) (*policy.Policy, error) {
+		after := before.Clone()
+		entries := record.Entries(after)
+		if i := slices.IndexFunc(entries, func(r *policy.Rule) bool { return r.Name == name }); i >= 0 {
+			return after, edit(entries[i])
+		}
+		return nil, instance.ErrNeedsProgram
+	})
 }

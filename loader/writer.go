@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"time"
@@ -17,8 +18,10 @@ import (
 type writer struct {
 	*site
 	lock *os.File
-	// These tell what the latest change did to the device's qdisc.
-	installedFQ, removedFQ bool
+	// keepsProgram refuses a change that would need a new one.
+	keepsProgram bool
+	// These tell what the latest change did to the program, and to the device's qdisc.
+	reloaded, installedFQ, removedFQ bool
 }
 
 func beginWriting(find hookFinder) (*writer, error) {
@@ -57,13 +60,10 @@ func (w *writer) settled(o Options) (*record.Record, error) {
 	if err := w.read(); err != nil {
 		return nil, err
 	}
-	if t := w.current.Record.Trial; t != nil && !o.DryRun {
-		if left := timeLeft(t); left > 0 {
-			return nil, fmt.Errorf("the last change to %s awaits confirmation: confirm it, or wait %v for it to be undone",
-				w.hook, left.Round(time.Second))
-		}
-		if err := w.revert(); err != nil {
-			return nil, err
+	if w.current.Record.Trial != nil && !o.DryRun {
+		if left, err := w.revertIfOverdue(); err != nil || left > 0 {
+			return nil, cmp.Or(err, fmt.Errorf("the last change to %s awaits confirmation: confirm it, or wait %v for it to be undone",
+				w.hook, left.Round(time.Second)))
 		}
 		return w.settled(o)
 	}
@@ -74,52 +74,38 @@ func (w *writer) settled(o Options) (*record.Record, error) {
 	return w.current.Record, nil
 }
 
-func (w *writer) enforceIn(slot hook.Slot, r *record.Record) (reloaded bool, err error) {
-	err = w.underFQ(r.Policy, func() (err error) {
-		reloaded, err = w.swapIn(slot, r)
-		return err
-	})
-	return reloaded, err
-}
-
-func (w *writer) swapIn(slot hook.Slot, r *record.Record) (bool, error) {
+// enforceIn puts a record in force in a slot, with fq as the record needs it.
+func (w *writer) enforceIn(slot hook.Slot, r *record.Record) error {
 	setting, err := settingFor(w.hook.Target(slot.Mode()))
 	if err != nil {
-		return false, err
+		return err
 	}
-	next, err := instance.Prepare(w.current, r, setting)
-	if err != nil {
-		return false, explain(err)
-	}
-	if next == w.current {
-		return false, nil
-	}
-	if err := w.install(slot, next); err != nil {
+	setting.KeepsProgram = w.keepsProgram
+	return w.underFQ(r.Policy, func() error {
+		next, err := instance.Prepare(w.current, r, setting)
+		if err != nil || next == w.current {
+			return explain(err)
+		}
+		return w.swap(slot, next)
+	})
+}
+
+// swap takes next over. Either instance may be nil.
+func (w *writer) swap(slot hook.Slot, next *instance.Instance) error {
+	if err := slot.Replace(w.current.ProgramOrNil(), next.ProgramOrNil()); err != nil {
 		next.Close()
-		return false, err
-	}
-	w.current.Close()
-	w.current, w.slot = next, slot
-	return true, nil
-}
-
-func (w *writer) install(slot hook.Slot, next *instance.Instance) error {
-	if w.current == nil {
-		return slot.Replace(nil, next.Program)
-	}
-	return slot.Replace(w.current.Program, next.Program)
-}
-
-func (w *writer) detach() error { return w.underFQ(&policy.Policy{}, w.removeProgram) }
-
-func (w *writer) removeProgram() error {
-	if w.current == nil {
-		return w.checkNoForeignXDP()
-	}
-	if err := w.slot.Replace(w.current.Program, nil); err != nil {
 		return err
 	}
 	w.current.Close()
-	w.current = nil
+	w.current, w.slot, w.reloaded = next, slot, true
 	return nil
+}
+
+func (w *writer) detach() error {
+	return w.underFQ(&policy.Policy{}, func() error {
+		if w.current == nil {
+			return w.checkNoForeignXDP()
+		}
+		return w.swap(w.slot, nil)
+	})
 }

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/xdp-policer/policer/internal/parallel"
 )
 
 // key joins a Key to its field of a Rule.
@@ -126,14 +128,15 @@ func (m *Match) Equal(other *Match) bool {
 func (p *Policy) Clone() *Policy {
 	c := *p
 	// Room for one more spares the commonest edit a second copy.
-	c.Rules = append(make([]Rule, 0, len(p.Rules)+1), p.Rules...)
+	c.Rules = make([]Rule, len(p.Rules), len(p.Rules)+1)
 	c.Groups, c.Lists = slices.Clone(p.Groups), slices.Clone(p.Lists)
-	for r := range c.all() {
+	parallel.Each(len(c.Rules), func(i int) {
+		c.Rules[i] = p.Rules[i]
 		for _, k := range matchKeys {
 			if k.unshare != nil {
-				k.unshare(&r.Match)
+				k.unshare(&c.Rules[i].Match)
 			}
 		}
-	}
+	})
 	return &c
 }

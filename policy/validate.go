@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/xdp-policer/policer/internal/parallel"
 )
 
 // The room for the flows of one rule or group.
@@ -60,9 +62,18 @@ func (p *Policy) validate() *Error {
 		if names[r.Name] = struct{}{}; len(names) == before {
 			return keyErrorf("name", "another rule or group has this name: give each its own").in(r)
 		}
-		if err := cmp.Or(checkName(r.Name), size.add(&r.Match), p.checkListsOf(&r.Match), r.check()); err != nil {
+		if err := size.add(&r.Match); err != nil {
 			return err.in(r)
 		}
+	}
+	all := slices.Collect(p.all())
+	if err := parallel.First(len(all), func(i int) *Error {
+		if err := cmp.Or(checkName(all[i].Name), p.checkListsOf(&all[i].Match), all[i].check()); err != nil {
+			return err.in(all[i])
+		}
+		return nil
+	}); err != nil {
+		return err
 	}
 	return p.checkGroups()
 }

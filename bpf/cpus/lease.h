@@ -9,9 +9,7 @@
  * hold 1/512 of a burst at most, so no more than that share of the rate can lapse unspent. */
 #pragma once
 
-#include "meter/answer.h"
-#include "meter/bucket.h"
-#include "layout/heap.h"
+#include "meter/charge.h"
 
 enum {
 	LEASING_NS = 10000000,
@@ -19,6 +17,11 @@ enum {
 	/* A lease from a full bucket lasts as long as this share of the burst takes to refill. */
 	LEAST_TERM_SHIFT = 9,
 };
+
+static __always_inline bool has_leases(const struct rule *r)
+{
+	return uses(USES_LEASES) && r->leases;
+}
 
 static __always_inline struct lease *own_lease(const struct rule *r, const struct packet *p)
 {
@@ -33,7 +36,7 @@ static __always_inline bool is_running(const struct lease *lease, const struct r
 
 static __always_inline bool gives_leases(const struct set *set, __u64 now)
 {
-	return now < set->spill_until;
+	return now < set->leases_until;
 }
 
 static __always_inline __u64 largest_lease(const struct rule *r)
@@ -52,74 +55,69 @@ static __always_inline __u32 spend(struct lease *lease, __u64 cost, __u64 now, _
 	return now < lease->dry_until && !(request & IS_ASSURED) ? RED | DRY : UNDECIDED;
 }
 
-/* What a running lease has left, short of the packet's cost. */
-__noinline __u64 leftover(const struct rule *r, const struct packet *p)
-{
-	const struct lease *lease = r && p ? own_lease(r, p) : NULL;
-
-	if (!lease || !is_running(lease, r, p->now) || lease->tokens >= p->visit.reading.cost)
-		return 0;
-	return lease->tokens;
-}
-
 /* Keeps this CPU away from an empty bucket while a batch refills. The wait varies, or the same CPU
  * would always come first. */
-__noinline __s32 run_dry(const struct rule *r, const struct packet *p)
+static __always_inline void run_dry(const struct rule *r, struct lease *lease, __u64 now)
 {
-	struct lease *lease = r && p ? own_lease(r, p) : NULL;
-
-	if (!lease)
-		return 0;
 	const struct limit *l = &r->limit[BUCKET_COMMITTED];
-	__u64 wait = largest_lease(r) * l->den / l->num, now = p->now;
+	__u64 wait = smaller(largest_lease(r) * l->den / l->num, LONGEST_DRY_NS);
 	__u64 dice = now * 0x9e3779b97f4a7c15 >> 32;
 
-	if (wait > LONGEST_DRY_NS)
-		wait = LONGEST_DRY_NS;
 	if (!is_running(lease, r, now)) {
 		lease->tokens = lease->expires = 0;
 		lease->edit = r->edit;
 	}
 	lease->dry_until = now + (wait * dice >> 32);
-	if (lease->expires < lease->dry_until)
-		lease->expires = lease->dry_until;
-	return 0;
+	lease->expires = larger(lease->expires, lease->dry_until);
 }
 
 /* Adds a lease to the reading's charge, and returns its tokens. */
-__noinline __u64 add_lease(const struct rule *r, struct reading *m)
+static __always_inline __u64 add_lease(const struct rule *r, struct reading *m)
 {
-	if (!r || !m)
-		return 0;
 	const struct limit *l = &r->limit[BUCKET_COMMITTED];
-	__u64 tokens = largest_lease(r), debt = (l->burst >> LEAST_TERM_SHIFT) * l->den;
+	__u64 debt = larger((l->burst >> LEAST_TERM_SHIFT) * l->den, m->debt[BUCKET_COMMITTED]);
 
-	if (debt < m->debt[BUCKET_COMMITTED])
-		debt = m->debt[BUCKET_COMMITTED];
-	if (tokens < m->cost || !fits(debt, m->cost + 1, l->burst, l->den))
+	if (largest_lease(r) < m->cost || !fits(debt, m->cost + 1, l->burst, l->den))
 		return 0;
-	__u64 room = ((l->burst - m->cost) * l->den - debt) / l->den;
+	__u64 tokens = smaller(largest_lease(r), ((l->burst - m->cost) * l->den - debt) / l->den);
 
-	if (tokens > room)
-		tokens = room;
 	m->debt[BUCKET_COMMITTED] = debt;
 	m->cost += tokens;
 	return tokens;
 }
 
-/* Follows a charge, which has used up whatever the last lease had left. */
-__noinline __s32 begin_lease(const struct rule *r, const struct packet *p, __u64 tokens)
+/* The charge uses up whatever this CPU's last lease had left, and may begin another. */
+__noinline __s32 charge_with_lease(const struct rule *r, struct packet *p)
 {
 	struct lease *lease = r && p ? own_lease(r, p) : NULL;
+	struct set *set = lease ? heap_at(r->sets) : NULL;
 
-	if (!lease)
-		return 0;
-	const struct reading *m = &p->visit.reading;
-	__u64 term = m->debt[BUCKET_COMMITTED] / r->limit[BUCKET_COMMITTED].num;
+	if (!set)
+		return UNDECIDED;
+	struct reading *m = &p->visit.reading;
 
+	if (is_running(lease, r, p->now) && lease->tokens < m->cost)
+		m->cost -= lease->tokens;
+	/* It is only a hint, and needs no lock. */
+	if (p->visit.request & COLLIDED && largest_lease(r) >= m->cost)
+		set->leases_until = m->now + LEASING_NS;
+	bool is_leasing = gives_leases(set, m->now);
+	__u32 answer = judge_visit(r, p);
+
+	if (answer == RED || only_looks(p->visit.request, answer)) {
+		answer = settle_visit(r, p, answer);
+		if (answer == RED && is_leasing)
+			run_dry(r, lease, p->now);
+		return answer;
+	}
+	__u64 tokens = is_leasing ? add_lease(r, m) : 0;
+
+	answer = settle_visit(r, p, answer);
+	if (is_undecided(answer))
+		return answer;
 	lease->tokens = tokens;
-	lease->expires = tokens ? m->now + term : 0;
+	lease->expires = tokens ? m->now + m->debt[BUCKET_COMMITTED] / r->limit->num : 0;
 	lease->dry_until = 0;
 	lease->edit = r->edit;
-	return 0;
+	return answer;
 }

@@ -13,11 +13,13 @@ enum {
 	TAG_REFUSAL = 1 << TAG_FAMILY_BITS
 };
 
-/* The size of a rule's slots. The inlined copies pass constants. */
-struct shape {
+/* The size of a rule's slots. The routes pass constants. */
+struct slot_size {
 	__u64 buckets;
 	__u64 key_words;
 };
+
+#define SHARED_SLOT ((struct slot_size){ BUCKET_COUNT, 0 })
 
 /* A set, and the version at which it is being read. */
 struct view {
@@ -27,10 +29,9 @@ struct view {
 };
 
 /* The masks change nothing, but show the verifier that a set ends within its page's tail. */
-static __always_inline struct shape shape_of(const struct rule *r)
+static __always_inline struct slot_size slot_size_of(const struct rule *r)
 {
-	return (struct shape){ uses(USES_SECOND_BUCKETS) ? r->slot_buckets & 3 : 1,
-			       uses(USES_WIDE_KEYS) ? r->key_words & 7 : 1 };
+	return (struct slot_size){ r->slot_buckets & 3, r->key_words & 7 };
 }
 
 /* x86 keeps loads in order, and stores. Elsewhere, an exchange is the fence that BPF offers. */
@@ -94,17 +95,17 @@ static __always_inline void unlock(const struct view *v)
 	*(volatile __u32 *)&v->set->version = v->version + 2;
 }
 
-static __always_inline __u64 slot_bytes(struct shape s)
+static __always_inline __u64 slot_bytes(struct slot_size s)
 {
 	return s.buckets * sizeof(struct bucket) + s.key_words * sizeof(__u64);
 }
 
-static __always_inline __u32 set_units(struct shape s)
+static __always_inline __u32 set_units(struct slot_size s)
 {
 	return (sizeof(struct set) + WAYS * slot_bytes(s)) / UNIT_BYTES;
 }
 
-static __always_inline struct bucket *slot_at(struct set *set, struct shape s, __u64 way)
+static __always_inline struct bucket *slot_at(struct set *set, struct slot_size s, __u64 way)
 {
 	__u64 bytes = slot_bytes(s);
 
@@ -114,21 +115,18 @@ static __always_inline struct bucket *slot_at(struct set *set, struct shape s, _
 	barrier_var(bytes);
 	/* The cast changes nothing, but older verifiers know no bound for a product of variables.
 	 */
-	if (!uses(USES_BANS))
-		return (struct bucket *)((__u8 *)(set + 1) + (__u8)(way * bytes));
-	/* With a ban, the last slot can start past what the cast holds. */
 	__u8 rest = way * (bytes - sizeof(struct bucket));
 
 	return (struct bucket *)((__u8 *)(set + 1) + rest) + way;
 }
 
-static __always_inline __u64 *key_in(struct bucket *slot, struct shape s)
+static __always_inline __u64 *key_in(struct bucket *slot, struct slot_size s)
 {
 	return (__u64 *)(slot + s.buckets);
 }
 
 /* From this time on the slot is free, since a full bucket needs no entry. */
-static __always_inline __u64 slot_full_at(const struct bucket *slot, struct shape s)
+static __always_inline __u64 slot_full_at(const struct bucket *slot, struct slot_size s)
 {
 	__u64 latest = slot[0].full_at;
 

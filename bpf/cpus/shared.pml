@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A model of groups.h, lease.h and borrow.h, for spin to check in every interleaving.
+/* A model of walk.h, lease.h and holder.h, for spin to check in every interleaving.
  *
  * Two CPUs send packets of one rule under one group. Each bucket gains a token a tick. A CPU can be
  * paused between any two steps, and any charge may come with a lease. At some point other CPUs take

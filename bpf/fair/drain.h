@@ -4,18 +4,6 @@
 
 #include "layout/constants.h"
 
-enum drain {
-	DRAIN_EMPTY = 1 << 16,
-	/* Up to here, a source's packets count towards being a regular. */
-	DRAIN_RESTFUL = DRAIN_EMPTY / 16,
-	/* Up to here, nobody is refused or charged a share. */
-	DRAIN_CALM = DRAIN_EMPTY / 4,
-	/* From here, a bucket that remembers serves only its regulars. */
-	DRAIN_RESERVE = DRAIN_EMPTY / 8 * 5,
-	/* From here, the regulars' own share falls. */
-	DRAIN_CROWDED = DRAIN_EMPTY / 4 * 3,
-};
-
 /* All ones if a is below b. BPF has no conditional move, and under a flood a branch on a usage is
  * mispredicted half the time. */
 static __always_inline __u64 mask_if_below(__u64 a, __u64 b)
@@ -40,6 +28,13 @@ static __always_inline __u64 at_least(__u64 a, __u64 b)
 static __always_inline __u64 at_most(__u64 a, __u64 b)
 {
 	return a - above(a, b);
+}
+
+/* The drain of a bucket that takes so many nanoseconds to be full. */
+static __always_inline __u64 drain_after(__u64 time, struct scale scale)
+{
+	return at_most(at_most(time >> scale.shift % 64, 1 << 24) * scale.factor >> 16,
+		       DRAIN_EMPTY);
 }
 
 /* How far a drain lies between two others, from 0 to DRAIN_EMPTY. */

@@ -15,9 +15,9 @@ static __always_inline __u64 sag(__u64 fraction)
 }
 
 /* Rounds down. The result must fit 64 bits. */
-static __always_inline __u64 power_of_two(__u64 steps)
+static __always_inline __u64 power_of_two(__u64 log)
 {
-	__u64 whole = steps >> OCTAVE_BITS, fraction = steps % OCTAVE;
+	__u64 whole = log >> OCTAVE_BITS, fraction = log % OCTAVE;
 	__u64 mantissa = (OCTAVE + fraction - sag(fraction)) << (63 - OCTAVE_BITS);
 
 	return mantissa >> (63 - whole) % 64;

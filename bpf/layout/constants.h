@@ -43,7 +43,7 @@ taken:                                                                          
 /* The same, for code that has to be fast where it is used. */
 #define relies_on(features) (!jumps(PLACEHOLDER_UNLESS_FEATURES, features, ""))
 #define uses_meter(meter) (!jumps(PLACEHOLDER_UNLESS_METERS, 1 << (meter), ""))
-#define uses_route(kind, route) (!jumps(kind, 1 << (route), ""))
+#define uses_route(route) (!jumps(PLACEHOLDER_UNLESS_ROUTES, 1 << (route), ""))
 
 /* value > setting(name), in one instruction and in the register that the verifier has to bound. */
 #define exceeds(value, name)                                                                       \
@@ -54,14 +54,8 @@ taken:                                                                          
 		unlikely(is_over);                                                                 \
 	})
 
-/* clang cannot reorder BPF code, so these also tell the loader which way to lay out straight. */
-static __always_inline bool is_rare(void)
-{
-	asm volatile("r0 = %0 ll" ::placeholder(PLACEHOLDER_UNLIKELY, 0));
-	return true;
-}
-#define unlikely(x) (__builtin_expect(!!(x), 0) && is_rare())
-#define likely(x) (!unlikely(!(x)))
+#define unlikely(x) __builtin_expect(!!(x), 0)
+#define likely(x) __builtin_expect(!!(x), 1)
 
 /* A zero that takes no stack as a map's key, and that the verifier cannot know for one. */
 static __always_inline const __u64 *zero(void)

@@ -5,15 +5,14 @@
 #include <linux/types.h>
 
 enum fair_constant {
-	/* Logarithms are counted in steps, of which this many make a doubling. */
+	/* Logarithms are in fixed point, in which this much is a doubling. */
 	OCTAVE_BITS = 12,
 	OCTAVE = 1 << OCTAVE_BITS,
 	/* The height of the usage of a sender that has all of the rate. */
 	HEIGHT_OF_RATE = 128 * OCTAVE,
 	/* Keeps the logarithm of a token's time above zero. */
 	PACE_BIAS = 32 * OCTAVE,
-	/* A credit is in units of about a microsecond, and a tick is about 67 ms. */
-	CREDIT_SHIFT = 10,
+	/* A tick is about 67 ms. */
 	TICK_SHIFT = 26,
 	/* A regular's time of last packet is up to this much too early. */
 	REFRESH_TICKS = 4,
@@ -41,29 +40,69 @@ enum fair_constant {
 	WORD_IS_LAST = 1 << 1,
 };
 
-/* A rule's part in fair shares. */
+enum drain {
+	DRAIN_EMPTY = 1 << 16,
+	/* Up to here, a source's packets count towards being a regular. */
+	DRAIN_RESTFUL = DRAIN_EMPTY / 16,
+	/* Up to here, nobody is refused or charged a share. */
+	DRAIN_CALM = DRAIN_EMPTY / 4,
+	/* From here, a bucket that remembers serves only its regulars. */
+	DRAIN_RESERVE = DRAIN_EMPTY / 8 * 5,
+	/* From here, the regulars' own share falls. */
+	DRAIN_CROWDED = DRAIN_EMPTY / 4 * 3,
+};
+
+/* A level that shares among senders. */
 struct fairness {
-	/* With keys: the heap address of its state, and where in the table its words are. */
+	/* The heap address of its state, and where in the table its words are. */
 	__u32 state;
 	__u32 words;
 	__u32 regular_sets;
 	/* In ticks. */
 	__u32 remember;
-	/* With keys, a token's height. With children, the logarithm of a token's nanoseconds at
-	 * twice the rate, plus that of the least weight, plus PACE_BIAS. */
+	/* A token's height. */
 	__u32 token;
-	/* With keys: turns nanoseconds into steps of height. */
-	__u8 clock_shift;
-	/* With children: how often their shares halve from a calm bucket to an empty one. */
-	__u8 halvings;
-
-	/* As a child of a fair group: the logarithm of its weight, the heap address of the time
-	 * up to which it has paid, and how far ahead that may be. */
-	__u16 weight;
-	__u32 due;
-	__u32 credit;
+	/* Turns nanoseconds into height. */
+	__u32 clock_shift;
 };
-_Static_assert(sizeof(struct fairness) == 32, "fairness");
+
+/* Nanoseconds become a drain by this shift to the right, and then this factor in 65,536ths. */
+struct scale {
+	__u32 shift;
+	__u32 factor;
+};
+
+/* A group that shares among its children. But for calm, these are logarithms. */
+struct family_head {
+	/* The nanoseconds of a token at its rate, and the most that a packet costs, plus PACE_BIAS.
+	 */
+	__u32 pace;
+	__u32 dearest;
+	/* Shares apply from this drain on, and fall by the slope for a whole burst beyond it. */
+	__u32 calm;
+	__u32 slope;
+	/* How far its own parent can slow it. */
+	__u64 most_slowdown;
+};
+
+/* A rule or group under such a group. */
+struct family_member {
+	/* The heap address of its account, or 0. */
+	__u32 account;
+	/* The logarithm of its share of a calm bucket, as a multiple of the group's rate. */
+	__u32 weight;
+	/* How far it may pay ahead, and what turns that time into a drain. */
+	__u64 advance;
+	struct scale pressure;
+};
+
+/* The time up to which a child has paid, and the logarithm of how far its share was last below its
+ * own rate. Layout 2 kept another figure between the two. */
+struct account {
+	__u64 paid_until;
+	__u32 padding;
+	__u32 slowdown;
+};
 
 /* One word of a sender's key is a field under a mask. */
 struct sender_word {

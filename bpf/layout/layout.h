@@ -10,7 +10,7 @@
 #define ASSERT_SIZE(name, bytes) _Static_assert(sizeof(struct name) == (bytes), #name)
 
 enum constant {
-	LAYOUT_VERSION = 2,
+	LAYOUT_VERSION = 3,
 
 	/* Buckets and counters live on a heap of pages, addressed in units. An object may
 	 * run past the end of its page, into the tail, so that none is ever split. */
@@ -23,7 +23,8 @@ enum constant {
 	WAYS = 4,
 	MAX_KEY_WORDS = 5,
 	MAX_GROUP_LEVELS = 8,
-	/* A longer classifier walk goes on in bpf_loop, whose steps cost the verifier nothing. */
+	/* A longer descent of the classifier goes on in bpf_loop, whose steps cost the verifier
+	 * nothing. */
 	MAX_INLINE_STEPS = 10,
 	KIND_COUNT = 4096,
 	/* One CPU's room for the packet in hand. */
@@ -57,11 +58,9 @@ enum feature {
 	USES_SUPPLIED_CLOCK = 1 << 0,
 	USES_FENCES = 1 << 1,
 	USES_MANY_TREES = 1 << 2,
-	USES_LONG_WALKS = 1 << 3,
+	USES_DEEP_TREES = 1 << 3,
 	USES_KEYS = 1 << 4,
-	USES_WIDE_KEYS = 1 << 5,
 	USES_TRANSPORT_KEYS = 1 << 6,
-	USES_SECOND_BUCKETS = 1 << 7,
 	USES_BYTE_RATES = 1 << 8,
 	USES_GROUPS = 1 << 9,
 	USES_MARKS = 1 << 10,
@@ -90,8 +89,8 @@ enum feature {
 struct usage {
 	__u32 features;
 	__u32 meters;
-	__u32 rule_routes;
-	__u32 group_routes;
+	__u32 routes;
+	__u32 padding;
 };
 ASSERT_SIZE(usage, 16);
 
@@ -99,9 +98,7 @@ ASSERT_SIZE(usage, 16);
 struct config {
 	__u64 hash_seed[MAX_KEY_WORDS][2];
 	__u64 table_bytes;
-	__u64 walk_steps;
-	/* Where the kernel's xdp_buff has its flags, with USES_FRAME_FLAGS. */
-	__u64 frame_flags_offset;
+	__u64 tree_steps;
 	__u64 last_cpu;
 	/* The end of the heap's first page, which may be a part of one or the size of several. */
 	__u64 last_direct_unit;
@@ -121,10 +118,7 @@ enum placeholder {
 	PLACEHOLDER_IF_FEATURES,
 	PLACEHOLDER_UNLESS_FEATURES,
 	PLACEHOLDER_UNLESS_METERS,
-	PLACEHOLDER_RULE_ROUTES,
-	PLACEHOLDER_GROUP_ROUTES,
-	/* Packets seldom come this way. */
-	PLACEHOLDER_UNLIKELY,
+	PLACEHOLDER_UNLESS_ROUTES,
 	/* The address of the classifier's nodes, which the key words follow. */
 	PLACEHOLDER_TABLE,
 	/* The address of the first tree's entry for each kind of packet. */
@@ -222,9 +216,12 @@ struct set {
 	__u32 edit;
 	/* The time of the latest write. No packet is judged at an earlier one. */
 	__u64 clock;
-	/* By this time, every flow that spilled from this set has a full bucket. A shared set,
-	 * from which nothing spills, gives leases until then. */
-	__u64 spill_until;
+	union {
+		/* By this time, every flow that spilled from this set has a full bucket. */
+		__u64 spill_until;
+		/* Nothing spills from a shared set, which gives leases until this time. */
+		__u64 leases_until;
+	};
 	__u16 tag[WAYS];
 };
 ASSERT_SIZE(set, 32);
@@ -252,14 +249,6 @@ struct iou_row {
 	struct iou of[WAYS];
 };
 ASSERT_SIZE(iou_row, 64);
-
-/* What a child of a fair group has paid for its delayed packets. */
-struct account {
-	__u64 paid_until;
-	/* By how much its share was last below its own rate, in 256ths. */
-	__u64 slowdown;
-};
-ASSERT_SIZE(account, 16);
 
 enum meter {
 	METER_NONE,
@@ -300,7 +289,7 @@ enum rule_flag {
 	RULE_DELAYS = 1 << 12,
 };
 
-/* The inlined copies of the meter, each for one shape of slot. */
+/* The short cuts through the meter, each for one size of slot. */
 enum route {
 	ROUTE_UNMETERED,
 	/* A two-colour bucket, without a flow key and then by the words in its key. */
@@ -314,8 +303,7 @@ enum route {
 	ROUTE_SHARED_METER,
 	ROUTE_ONE_WORD_WINDOW,
 	ROUTE_ONE_WORD_PAIR,
-	/* No copy: try_level serves. */
-	ROUTE_GENERAL,
+	ROUTE_NONE,
 };
 
 enum counter_index {
@@ -365,7 +353,8 @@ struct rule {
 	__u8 worst_outcome;
 	/* FAMILY_OTHER, which hides the packet's family, if the key has no address. */
 	__u8 least_family;
-	struct action action[COUNT_VIOLATE + 1];
+	/* For green, yellow and red. */
+	struct action action[3];
 	struct limit limit[BUCKET_COUNT];
 
 	/* 0 without a flow key. */
@@ -375,10 +364,6 @@ struct rule {
 	__u32 other_words;
 	__u8 slot_buckets;
 	__u8 key_words;
-	/* For a group that shares out among shapers: how many steps of what length its bucket has.
-	 */
-	__u8 steps;
-	__u8 step_millis;
 	struct key_word first_word;
 
 	__u64 window;
@@ -395,17 +380,17 @@ struct rule {
 	__u32 cells;
 	/* The nanoseconds for which a flow that its own meter refuses is banned, or 0. */
 	__u64 ban;
-	struct fairness fair;
-
 	/* 0 unless it delays packets, or is above a rule that does. */
 	__u64 longest_wait;
-	/* The heap address of its account with its parent, or 0. */
-	__u32 account;
-	/* Under fair: children, its weight; and as the group, its lightest child's. */
-	__u16 share_weight;
-	__u16 lightest;
+	struct fairness fair;
+	__u8 padding[24];
+
+	/* For a fair level: turns the time that its bucket takes to be full into a drain. */
+	struct scale refill;
+	struct family_head family;
+	struct family_member child;
 };
-ASSERT_SIZE(rule, 320);
+ASSERT_SIZE(rule, 384);
 
 /* The scratch of sweep.c. */
 struct sweep {

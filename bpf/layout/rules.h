@@ -20,21 +20,11 @@ struct {
 	__array(values, struct rules);
 } policer_rules SEC(".maps");
 
-static __always_inline struct rules *rules_in_force(void)
-{
-	return bpf_map_lookup_elem(&policer_rules, zero());
-}
-
-static __always_inline const struct rule *rule_in(struct rules *rules, __u32 index)
-{
-	return bpf_map_lookup_elem(rules, &index);
-}
-
 static __always_inline const struct rule *rule_at(__u32 index)
 {
-	struct rules *rules = rules_in_force();
+	struct rules *rules = bpf_map_lookup_elem(&policer_rules, zero());
 
-	return likely(rules) ? rule_in(rules, index) : NULL;
+	return likely(rules) ? bpf_map_lookup_elem(rules, &index) : NULL;
 }
 
 /* The loader pads the table, so that any object may start at an offset that passes. */

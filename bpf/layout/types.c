@@ -30,6 +30,7 @@ const struct {
 	struct dump_request dump_request;
 	struct sample sample;
 	enum fair_constant fair_constant;
+	enum drain drain;
 	struct sender_word sender_word;
 	struct regular_set regular_set;
 } *shared_types;

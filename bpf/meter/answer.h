@@ -4,16 +4,16 @@
 
 #include "packet/packet.h"
 
-/* An answer is a colour with any of these. */
+/* An answer is a colour with any of these. A packet that has to wait is yellow. */
 enum answer {
 	COLOR_MASK = 3,
-	/* In place of a colour: the try has changed nothing, and another may decide. */
+	/* In place of a colour: nothing has changed, and the level has to be asked again. */
 	UNDECIDED = 3,
-	/* The try met another CPU at the set. */
+	/* Another CPU was at the set. A request can say so too. */
 	COLLIDED = 1 << 2,
 	WITHIN_GUARANTEE = 1 << 3,
 	OVERFLOWED = 1 << 4,
-	/* No try decided, so the packet is refused. */
+	/* No retry decided, so the packet is refused. */
 	CONTENDED = 1 << 5,
 	MUST_DROP = 1 << 6,
 	BY_GROUP = 1 << 7,
@@ -21,25 +21,28 @@ enum answer {
 	DRY = 1 << 8,
 	/* The flow's count of refusals is due to rise, but the request forbade that. */
 	UNNOTED = 1 << 9,
+	/* The packet is to be marked, so that its sender slows down. */
+	CONGESTED = 1 << 10,
 };
 
-/* A request is any of these, and COLLIDED if an earlier try did. */
 enum request {
 	/* Judge, but take no tokens. */
 	ONLY_LOOK = 1 << 0,
-	/* Do not note a refusal either. */
-	LEAVE_NO_TRACE = 1 << 1,
 	/* With ONLY_LOOK: take tokens after all, if the level's guarantee covers the packet. */
-	UNLESS_GUARANTEED = 1 << 3,
+	UNLESS_GUARANTEED = 1 << 1,
 	/* A guarantee below this level covers the packet. */
-	IS_ASSURED = 1 << 4,
-	USE_SHARED_SET = 1 << 5,
-	/* A set's holder seems to be paused, so do without its lock. */
-	MAY_BORROW = 1 << 6,
-	/* With MAY_BORROW: leave room for what the holder may be about to charge. */
-	ALLOW_FOR_HOLDER = 1 << 7,
-	/* The packet can wait, so the steps of step.h stand in for the meter. */
-	FOR_SHAPER = 1 << 12,
+	IS_ASSURED = 1 << 3,
+	/* The level is a group, and the walk is looking at it, or charging it. */
+	FIRST_CLIMB = 1 << 4,
+	SECOND_CLIMB = 1 << 5,
+	/* The walk goes on after a retry, which has left the level's answer in the visit. */
+	IS_ANSWERED = 1 << 6,
+
+	/* A retry adds these, for one level. */
+	USE_SHARED_SET = 1 << 7,
+	MIND_IOUS = 1 << 8,
+	READ_IF_HELD = 1 << 9,
+	OF_ONE_LEVEL = COLLIDED | USE_SHARED_SET | MIND_IOUS | READ_IF_HELD,
 };
 
 static __always_inline enum color color_of(__u32 answer)
@@ -50,4 +53,9 @@ static __always_inline enum color color_of(__u32 answer)
 static __always_inline bool is_undecided(__u32 answer)
 {
 	return (answer & COLOR_MASK) == UNDECIDED;
+}
+
+static __always_inline bool only_looks(__u32 request, __u32 answer)
+{
+	return request & ONLY_LOOK && !(request & UNLESS_GUARANTEED && answer & WITHIN_GUARANTEE);
 }

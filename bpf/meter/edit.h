@@ -12,8 +12,8 @@ static __always_inline __u64 rescale(__u64 value, __u64 from, __u64 to)
 	__u64 quotient = 0, rest = 0;
 
 #pragma nounroll
-	for (__u32 step = 0; step < 2 * 64; step++) {
-		if (step % 2 == 0) {
+	for (__u32 half = 0; half < 2 * 64; half++) {
+		if (half % 2 == 0) {
 			quotient <<= 1;
 			rest <<= 1;
 		} else {
@@ -107,7 +107,7 @@ __noinline __s32 catch_up(const struct rule *r, __u32 address)
 
 	if (!r || !begin_reading(&v, address) || is_held(&v))
 		return 0;
-	struct shape shape = address == r->sets ? (struct shape){ BUCKET_COUNT, 0 } : shape_of(r);
+	struct slot_size s = address == r->sets ? SHARED_SLOT : slot_size_of(r);
 	__s32 missed = r->edit - edit_of(v.set);
 
 	if (missed <= 0 || !lock(&v))
@@ -116,22 +116,22 @@ __noinline __s32 catch_up(const struct rule *r, __u32 address)
 	__u64 now = v.set->clock > r->edited_at ? v.set->clock : r->edited_at;
 
 #pragma nounroll
-	for (__u64 way = 0; way < WAYS && (shape.key_words || way == 0); way++) {
-		struct bucket *slot = slot_at(v.set, shape, way);
+	for (__u64 way = 0; way < WAYS && (s.key_words || way == 0); way++) {
+		struct bucket *slot = slot_at(v.set, s, way);
 
-		if (slot_full_at(slot, shape) <= now)
+		if (slot_full_at(slot, s) <= now)
 			continue;
 		if (missed == 1) {
-			convert_slot(r, slot, shape.buckets, now);
+			convert_slot(r, slot, s.buckets, now);
 			continue;
 		}
 		/* The loader leaves a set this far behind only if it has had the time to fill. */
 #pragma unroll
 		for (__u64 i = 0; i < BUCKET_COUNT; i++)
-			if (i < shape.buckets && r->limit[i].num)
+			if (i < s.buckets && r->limit[i].num)
 				slot[i].full_at = 0;
 	}
-	if (shape.key_words && v.set->spill_until > now)
+	if (s.key_words && v.set->spill_until > now)
 		v.set->spill_until = now + r->longest_refill;
 	v.set->clock = now;
 	/* A CPU that borrows may set SET_OWES meanwhile. */

@@ -16,16 +16,9 @@ struct place {
 	struct view at;
 	struct bucket *slot;
 	__u16 *tag;
-	__u64 way;
 	__u64 now;
 	/* The slot is not the flow's yet. */
 	bool claims;
-};
-
-enum search {
-	FOUND,
-	NO_ROOM,
-	SEARCH_AGAIN
 };
 
 static __always_inline __u32 pick(__u32 hash, __u32 count)
@@ -33,13 +26,14 @@ static __always_inline __u32 pick(__u32 hash, __u32 count)
 	return (__u64)hash * count >> 32;
 }
 
-static __always_inline __u32 home_of(const struct rule *r, struct shape s, __u64 hash)
+static __always_inline __u32 home_of(const struct rule *r, struct slot_size s, __u64 hash)
 {
 	return r->sets + SHARED_SET_UNITS + pick(hash >> 32, r->home_sets) * set_units(s);
 }
 
 /* A key has one choice in each half of the spill sets, so that the two never coincide. */
-static __always_inline __u32 spill_of(const struct rule *r, struct shape s, __u64 hash, __u32 side)
+static __always_inline __u32 spill_of(const struct rule *r, struct slot_size s, __u64 hash,
+				      __u32 side)
 {
 	__u32 half = r->spill_sets / 2;
 
@@ -48,67 +42,24 @@ static __always_inline __u32 spill_of(const struct rule *r, struct shape s, __u6
 	       (r->home_sets + side * half + pick(hash >> 32, half)) * set_units(s);
 }
 
-static __always_inline enum search take_way(struct place *at, struct shape s, __u64 way)
+static __always_inline bool take_way(struct place *at, struct slot_size s, __u64 way)
 {
-	at->way = way;
 	at->slot = slot_at(at->at.set, s, way);
 	at->tag = &at->at.set->tag[way];
-	return FOUND;
-}
-
-/* Starts reading a set, and moves the packet's time up to the set's. */
-static __always_inline bool open_set(const struct rule *r, struct visit *v, __u32 address,
-				     struct view *view, struct place *at)
-{
-	if (!begin_reading(view, address))
-		return false;
-	if (is_held(view) && !(v->request & MAY_BORROW)) {
-		v->held = view->version;
-		return false;
-	}
-	if (unlikely(edit_of(view->set) != r->edit)) {
-		v->outdated = address;
-		return false;
-	}
-	if (unlikely(view->set->clock > at->now))
-		at->now = view->set->clock;
 	return true;
 }
 
-static __always_inline bool find_key(struct place *at, struct view v, struct shape s,
-				     const struct key *k)
-{
-	/* Else the compiler keeps what it derives from these on the stack. */
-	barrier_var(v.set);
-	barrier_var(s.key_words);
-	barrier_var(s.buckets);
-#pragma nounroll
-	for (__u64 way = 0; way < WAYS; way++) {
-		if (holds_key(slot_at(v.set, s, way), &v.set->tag[way], s, k)) {
-			at->at = v;
-			take_way(at, s, way);
-			return true;
-		}
-	}
-	return false;
-}
-
 /* A bit for each free slot. Branches here would be mispredicted under a flood. */
-static __always_inline __u64 free_ways(struct set *set, struct shape s, __u64 now)
+static __always_inline __u64 free_ways(struct set *set, struct slot_size s, __u64 now)
 {
 	__u64 taken = 0;
 
-	/* Else the compiler keeps what it derives from these on the stack. */
-	if (!__builtin_constant_p(s.buckets)) {
-		barrier_var(s.buckets);
-		barrier_var(s.key_words);
-	}
 #pragma unroll
 	for (__u64 way = 0; way < WAYS; way++) {
 		const struct bucket *slot = slot_at(set, s, way);
 		__u64 filling = (now - slot[0].full_at) | (now - slot[s.buckets >> 1 & 1].full_at);
 
-		if (s.buckets > 2 && uses(USES_BANS))
+		if (s.buckets > 2)
 			filling |= now - slot[2].full_at;
 		filling >>= 63;
 		barrier_var(filling);
@@ -128,61 +79,6 @@ static __always_inline __u64 count_ways(__u64 ways)
 	return 0x4332322132212110ULL >> 4 * ways & 7;
 }
 
-static __always_inline enum search claim(struct place *at, struct shape s, __u64 free)
-{
-	at->claims = true;
-	return take_way(at, s, first_way(free));
-}
-
-static __always_inline enum search search_spill(const struct rule *r, struct visit *v,
-						struct shape s, const struct key *k,
-						struct place *at)
-{
-	struct view left, right;
-	__u64 hash = hash_of(k, s);
-
-	if (!open_set(r, v, spill_of(r, s, hash, 0), &left, at) ||
-	    !open_set(r, v, spill_of(r, s, hash, 1), &right, at))
-		return SEARCH_AGAIN;
-	if (find_key(at, left, s, k) || find_key(at, right, s, k))
-		return FOUND;
-	/* The flow's slot may have just changed hands, at a later time than this packet's. */
-	if (!unchanged(&left) || !unchanged(&right))
-		return SEARCH_AGAIN;
-
-	__u64 free = free_ways(at->home.set, s, at->now);
-
-	if (free)
-		return claim(at, s, free);
-	__u64 free_right = free_ways(right.set, s, at->now);
-
-	free = free_ways(left.set, s, at->now);
-	at->at = left;
-	if (count_ways(free_right) > count_ways(free)) {
-		at->at = right;
-		free = free_right;
-	}
-	if (free)
-		return claim(at, s, free);
-	return unchanged(&at->home) ? NO_ROOM : SEARCH_AGAIN;
-}
-
-/* Goes on from an open home set. A shape without key words has the one slot of a shared set. */
-static __always_inline enum search search(const struct rule *r, struct visit *v, struct shape s,
-					  const struct key *k, struct place *at)
-{
-	at->at = at->home;
-	if (!s.key_words)
-		return take_way(at, s, 0);
-	if (find_key(at, at->home, s, k))
-		return FOUND;
-	__u64 free = free_ways(at->home.set, s, at->now);
-
-	if (likely(free && at->now >= at->home.set->spill_until))
-		return claim(at, s, free);
-	return search_spill(r, v, s, k, at);
-}
-
 static __always_inline bool is_spilled(const struct place *at)
 {
 	return at->at.address != at->home.address;
@@ -191,6 +87,11 @@ static __always_inline bool is_spilled(const struct place *at)
 static __always_inline bool place_unchanged(const struct place *at)
 {
 	return unchanged(&at->home) && (!is_spilled(at) || unchanged(&at->at));
+}
+
+static __always_inline __u32 if_unchanged(const struct place *at, __u32 answer)
+{
+	return place_unchanged(at) ? answer : UNDECIDED | COLLIDED;
 }
 
 /* Neither lock is waited for, so CPUs cannot deadlock. */
@@ -204,7 +105,18 @@ static __always_inline bool lock_place(const struct place *at)
 	return false;
 }
 
-static __always_inline void unlock_place(const struct place *at, struct shape s)
+/* Locks the place, and makes its slot the flow's. */
+static __always_inline bool occupy_place(const struct place *at, struct slot_size s,
+					 const struct key *k)
+{
+	if (unlikely(!lock_place(at)))
+		return false;
+	if (at->claims)
+		store_key(at->slot, at->tag, s, k);
+	return true;
+}
+
+static __always_inline void unlock_place(const struct place *at, struct slot_size s)
 {
 	if (is_spilled(at)) {
 		__u64 full_at = slot_full_at(at->slot, s);

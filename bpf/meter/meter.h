@@ -110,12 +110,6 @@ static __always_inline __u64 window_end(const struct rule *r, const struct bucke
 	return now < end ? end : now - now % r->window + r->window;
 }
 
-static __always_inline enum color fixed_window(const struct rule *r, const struct bucket *slot,
-					       struct reading *m)
-{
-	return token_bucket(r, slot, m);
-}
-
 /* The second bucket ends a window later, and holds the count of the window before. That counts in
  * proportion to what is left of this one. */
 static __always_inline enum color sliding_window(const struct rule *r, const struct bucket *slot,
@@ -145,7 +139,7 @@ static __always_inline enum color sliding_window(const struct rule *r, const str
 static __always_inline enum color judge(const struct rule *r, const struct bucket *slot,
 					struct reading *m)
 {
-	if (has_meter(r, METER_TWO_COLOR))
+	if (has_meter(r, METER_TWO_COLOR) || has_meter(r, METER_FIXED_WINDOW))
 		return token_bucket(r, slot, m);
 	if (has_meter(r, METER_RFC2697))
 		return rfc2697(r, slot, m);
@@ -153,8 +147,6 @@ static __always_inline enum color judge(const struct rule *r, const struct bucke
 		return rfc2698(r, slot, m);
 	if (has_meter(r, METER_RFC4115))
 		return rfc4115(r, slot, m);
-	if (has_meter(r, METER_FIXED_WINDOW))
-		return fixed_window(r, slot, m);
 	if (has_meter(r, METER_SLIDING_WINDOW))
 		return sliding_window(r, slot, m);
 	return GREEN;

@@ -1,99 +1,80 @@
 /* SPDX-License-Identifier: MIT */
-/* Meters a packet at its rule and at every group above it.
+/* The walk over a packet's levels: its rule, and every group above it. Policing and shaping share
+ * it.
  *
- * It first only looks at the groups, so a packet that one refuses takes tokens from no level. Then
- * it charges from the rule upwards, and each charge checks again. If another CPU has taken a
- * group's last tokens in between, the packet is refused and the levels below stay charged. */
+ * The first climb only looks at the groups, so a packet that one refuses takes tokens from no
+ * level. Then the rule is charged, and the second climb charges the groups. If another CPU has
+ * taken a group's last tokens in between, the packet is refused and the levels below stay charged.
+ *
+ * A level that leaves the packet undecided stops the walk, and retry.h takes it up there. */
 #pragma once
 
-#include "packet/count.h"
 #include "fair/fair.h"
 #include "meter/routes.h"
-#include "meter/retry.h"
 
-static __always_inline __u32 meter_rule(const struct rule *r, struct packet *p, __u32 request)
+static __always_inline bool has_parent(const struct rule *r)
 {
-	if (shares_out(r, request) && is_over_share(r, p, false))
+	return relies_on(USES_GROUPS) && r->flags & RULE_HAS_PARENT;
+}
+
+static __always_inline __u32 visit(const struct rule *level, struct packet *p, __u32 request,
+				   bool is_inlined)
+{
+	__u32 answer;
+
+	if (unlikely(request & IS_ANSWERED))
+		answer = p->visit.answer;
+	else if (shares_out(level, request) && is_over_share(level, p, request))
 		return RED;
-	__u32 answer = try_rule_quickly(r, p, request);
-
+	else
+		answer = take_route(level, p, request, is_inlined);
 	if (unlikely(is_undecided(answer)))
-		answer = try_until_decided(p, p->rule, request | (answer & COLLIDED));
-	if (shares_out(r, request))
-		answer = take_share(r, p, request, answer);
-	return answer;
+		answer = meter_anywhere(level, p, request | (answer & COLLIDED));
+	return shares_out(level, request) ? (__u32)take_share(level, p, request, answer) : answer;
 }
 
-__noinline __s32 try_any_group(const struct rule *group, struct packet *p, __u32 request)
+/* Visits the groups from p->level upwards. Returns GREEN, or else the answer that stopped it. */
+__noinline __s32 climb(struct packet *p, __u32 request)
 {
-	return group && p ? try_group_quickly(group, p, request) : UNDECIDED;
-}
-
-/* The verifier follows what is inlined once for each level. So only the commonest groups are: one
- * with a flow key right above the rule, and those without in the first three levels. */
-static __always_inline __u32 try_group_at(const struct rule *group, struct packet *p, __u32 request,
-					  __u32 level)
-{
-	if (likely(level < 3) && takes(PLACEHOLDER_GROUP_ROUTES, group, ROUTE_LEASED))
-		return try_lease(group, p, request);
-	if (likely(level == 0) && takes(PLACEHOLDER_GROUP_ROUTES, group, ROUTE_ONE_WORD))
-		return try_with_key(group, p, (struct shape){ 1, 1 }, request, ROUTE_ONE_WORD);
-	return try_any_group(group, p, request);
-}
-
-static __always_inline __u32 meter_group(const struct rule *group, struct packet *p, __u32 index,
-					 __u32 request, __u32 level)
-{
-	/* By the time of the charge, the look has asked already. */
-	if (shares_out(group, request) && is_over_share(group, p, !(request & ONLY_LOOK)))
-		return RED;
-	__u32 answer = try_group_at(group, p, request, level);
-
-	if (unlikely(is_undecided(answer)))
-		answer = try_until_decided(p, index, request | (answer & COLLIDED));
-	if (shares_out(group, request))
-		answer = take_share(group, p, request, answer);
-	if (uses(USES_FAIR_CHILDREN))
-		p->child = index;
-	return answer;
-}
-
-/* Returns false if a group refuses the packet, and then notes which. */
-static __always_inline bool climb(struct packet *p, __u32 index, __u32 how, bool is_assured)
-{
-	struct rules *rules = rules_in_force();
-
-	if (uses(USES_FAIR_CHILDREN))
-		p->child = p->rule;
-	if (unlikely(!rules))
-		return true;
+	if (unlikely(!p))
+		return GREEN;
 #pragma nounroll
-	for (__u32 level = 0; level < MAX_GROUP_LEVELS; level++) {
-		const struct rule *group = rule_in(rules, index);
+	for (__u32 height = 0; height < MAX_GROUP_LEVELS; height++) {
+		/* Else the compiler keeps what it derives from these on the stack. */
+		barrier_var(p);
+		barrier_var(request);
+		const struct rule *group = rule_at(p->level);
 
 		if (unlikely(!group))
 			break;
-		__u32 request = how | (uses(USES_GUARANTEES) && is_assured ? IS_ASSURED : 0);
-		__u32 answer = meter_group(group, p, index, request, level);
+		__u32 answer = visit(group, p, request, height < 3);
 
+		if (unlikely(is_undecided(answer)))
+			return answer;
 		if (unlikely(color_of(answer) == RED)) {
-			p->refuser = index;
-			p->refusal = answer;
-			return false;
+			p->refuser = p->level;
+			return p->refusal = answer;
 		}
-		struct counters *c = how & ONLY_LOOK ? NULL : own_counters(group->counters, p);
-
-		if (c) {
-			count(c, COUNT_CONFORM, p);
-			count_trouble(c, answer, p);
-		}
+		if (request & SECOND_CLIMB)
+			count_answer(group, p, answer & YELLOW, answer);
 		if (!(group->flags & RULE_HAS_PARENT))
 			break;
-		if (uses(USES_GUARANTEES) && answer & WITHIN_GUARANTEE)
-			is_assured = true;
-		index = group->parent;
+		request &= ~IS_ANSWERED;
+		if (uses(USES_GUARANTEES))
+			request |= answer & WITHIN_GUARANTEE ? IS_ASSURED : 0;
+		p->child = p->level;
+		p->level = group->parent;
 	}
-	return true;
+	return GREEN;
+}
+
+static __always_inline __u32 climb_from(const struct rule *r, struct packet *p, __u32 request)
+{
+	if (!(request & IS_ANSWERED)) {
+		p->child = p->rule;
+		p->level = r->parent;
+	}
+	return climb(p, request);
 }
 
 static __always_inline __u32 refused_by_group(const struct packet *p, __u32 own)
@@ -101,44 +82,36 @@ static __always_inline __u32 refused_by_group(const struct packet *p, __u32 own)
 	return RED | BY_GROUP | (own & OVERFLOWED) | (p->refusal & (MUST_DROP | CONTENDED));
 }
 
-static __always_inline bool has_parent(const struct rule *r)
+/* A walk starts with the request FIRST_CLIMB | ONLY_LOOK, or else where an earlier one stopped. */
+static __always_inline __u32 walk(const struct rule *r, struct packet *p, __u32 request,
+				  bool is_inlined)
 {
-	return relies_on(USES_GROUPS) && r->flags & RULE_HAS_PARENT;
-}
+	if (request & FIRST_CLIMB) {
+		__u32 above = has_parent(r) ? climb_from(r, p, request) : GREEN;
 
-static __always_inline __u32 meter(const struct rule *r, struct packet *p)
-{
-	__u32 request = 0;
-
-	if (has_parent(r) && !climb(p, r->parent, ONLY_LOOK | LEAVE_NO_TRACE, false)) {
+		if (unlikely(is_undecided(above)))
+			return above;
 		/* Under a flood on several CPUs, it is not worth asking the rule's own meter. */
-		if (p->refusal & DRY && !(r->flags & RULE_HAS_GUARANTEE))
+		if (above & DRY && !(r->flags & RULE_HAS_GUARANTEE))
 			return refused_by_group(p, 0);
-		request = ONLY_LOOK | UNLESS_GUARANTEED;
+		request = above == GREEN ? 0 : ONLY_LOOK | UNLESS_GUARANTEED;
 	}
-	__u32 own = meter_rule(r, p, request);
+	if (!(request & SECOND_CLIMB)) {
+		p->level = p->rule;
+		__u32 own = visit(r, p, request, is_inlined);
 
-	if (!has_parent(r) || color_of(own) == RED)
-		return own;
-	bool is_assured = uses(USES_GUARANTEES) && own & WITHIN_GUARANTEE;
+		if (!has_parent(r) || color_of(own) == RED || unlikely(is_undecided(own)))
+			return own;
+		if (only_looks(request, own))
+			return refused_by_group(p, own);
+		if (unlikely(r->flags & RULE_OBSERVES))
+			return own;
+		p->own_answer = own;
+		request = SECOND_CLIMB | (own & WITHIN_GUARANTEE ? IS_ASSURED : 0);
+	}
+	__u32 above = climb_from(r, p, request);
 
-	if (likely(!request || is_assured) &&
-	    (unlikely(r->flags & RULE_OBSERVES) || climb(p, r->parent, 0, is_assured)))
-		return own;
-	return refused_by_group(p, own);
-}
-
-static __always_inline void count_refusal(struct packet *p, bool is_dropped)
-{
-	const struct rule *group = rule_at(p->refuser);
-	struct counters *c = group ? own_counters(group->counters, p) : NULL;
-
-	if (unlikely(!c))
-		return;
-	count(c, COUNT_EXCEED, p);
-	if (is_dropped)
-		count(c, COUNT_DROPPED, p);
-	count_trouble(c, p->refusal, p);
-	if (unlikely(p->refusal & UNNOTED))
-		try_until_decided(p, p->refuser, ONLY_LOOK);
+	if (likely(above == GREEN))
+		return p->own_answer;
+	return is_undecided(above) ? above : refused_by_group(p, p->own_answer);
 }

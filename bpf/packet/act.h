@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Turns the meters' answer into a decision: marks or drops the packet, and counts it. */
+/* Turns the walk's answer into a decision: marks or drops the packet, and counts it. */
 #pragma once
 
-#include "meter/walk.h"
+#include "meter/anywhere.h"
 #include "packet/mark.h"
 
 struct decision {
@@ -27,25 +27,42 @@ static __always_inline struct decision without_rule(const struct packet *p, __u3
 				  .drops = is_malformed && uses(USES_MALFORMED_DROP) };
 }
 
-static __always_inline struct decision act(frame_t *frame, const struct rule *r, struct packet *p,
-					   enum counter_index outcome, __u32 answer)
+static __always_inline void count_refusal(struct packet *p, bool is_dropped)
 {
-	struct decision d = { .rule = p->rule, .refuser = p->rule, .outcome = outcome };
-	const struct action *a = &r->action[outcome];
-	struct counters *c = own_counters(r->counters, p);
+	const struct rule *group = rule_at(p->refuser);
+	struct counters *c = group ? count_answer(group, p, COUNT_EXCEED, p->refusal) : NULL;
+
+	if (c && is_dropped)
+		count(c, COUNT_DROPPED, p);
+	/* The flow's count is only for show, so it gets one try. */
+	if (c && unlikely(p->refusal & UNNOTED))
+		meter_anywhere(group, p, ONLY_LOOK);
+}
+
+static __always_inline struct decision act(frame_t *frame, const struct rule *r, struct packet *p,
+					   __u32 answer)
+{
+	struct decision d = { .rule = p->rule, .refuser = p->rule, .outcome = answer & YELLOW };
+
+	if (color_of(answer) == RED)
+		d.outcome = r->worst_outcome == COUNT_VIOLATE ? COUNT_VIOLATE : COUNT_EXCEED;
+	const struct action *a = &r->action[color_of(answer)];
+	struct counters *c = count_answer(r, p, d.outcome, answer);
 
 	if (unlikely(!c))
 		return d;
-	count(c, outcome, p);
-	count_trouble(c, answer, p);
 	d.drops = a->deeds & DEED_DROP || (answer & MUST_DROP && !(r->flags & RULE_OBSERVES));
 	if (uses(USES_MARKS) && a->deeds && !d.drops) {
-		enum fate fate = mark(frame, p, a);
+		enum marking marking = mark(frame, p, a);
 
-		if (fate == MARKED)
+		if (marking == MARKED)
 			count(c, COUNT_MARKED, p);
-		d.drops = fate == DROPPED;
+		d.drops = marking == MUST_GO;
 	}
+	/* A shaper's action for red has the mark as well as the drop. */
+	if (unlikely(answer & CONGESTED) && frames_wait() &&
+	    mark(frame, p, &r->action[RED]) == MARKED)
+		count(c, COUNT_MARKED, p);
 	if (d.drops)
 		count(c, COUNT_DROPPED, p);
 	if (uses(USES_GROUPS) && answer & BY_GROUP) {
@@ -55,11 +72,4 @@ static __always_inline struct decision act(frame_t *frame, const struct rule *r,
 			count_refusal(p, d.drops);
 	}
 	return d;
-}
-
-static __always_inline enum counter_index outcome_of(const struct rule *r, __u32 answer)
-{
-	if (color_of(answer) != RED)
-		return answer & YELLOW;
-	return r->worst_outcome == COUNT_VIOLATE ? COUNT_VIOLATE : COUNT_EXCEED;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds a packet's rule by walking the decision trees that package classify compiles. */
+/* Finds a packet's rule by descending the decision trees that package classify compiles. */
 #pragma once
 
 #include "packet/packet.h"
@@ -22,7 +22,7 @@ struct node {
 	__u32 cell[];
 };
 
-struct walk {
+struct descent {
 	__u32 entry;
 	__u32 best;
 	__u32 tree_offset;
@@ -47,63 +47,63 @@ static __always_inline __u32 descend(const struct packet *p, __u64 offset)
 }
 
 /* Returns true once best is final. */
-static __always_inline bool advance(const struct packet *p, struct walk *w)
+static __always_inline bool advance(const struct packet *p, struct descent *d)
 {
-	if (!(w->entry & LEAF)) {
-		w->entry = descend(p, w->entry);
-		if (!(w->entry & LEAF))
+	if (!(d->entry & LEAF)) {
+		d->entry = descend(p, d->entry);
+		if (!(d->entry & LEAF))
 			return false;
 	}
-	if (w->entry < w->best)
-		w->best = w->entry;
+	if (d->entry < d->best)
+		d->best = d->entry;
 	if (!uses(USES_MANY_TREES))
 		return true;
-	w->tree_offset += sizeof(struct tree);
-	__u64 offset = w->tree_offset;
+	d->tree_offset += sizeof(struct tree);
+	__u64 offset = d->tree_offset;
 
 	if (!in_table(&offset))
 		return true;
 	const struct tree *next = table_at(offset);
 
-	if (next->first_rule >= w->best)
+	if (next->first_rule >= d->best)
 		return true;
-	w->entry = next->root;
+	d->entry = next->root;
 	return false;
 }
 
-struct long_walk {
+struct long_descent {
 	const struct packet *packet;
-	struct walk walk;
+	struct descent descent;
 };
 
-static __s64 advance_in_loop(__unused __u32 step, struct long_walk *w)
+static __s64 advance_in_loop(__unused __u32 step, struct long_descent *d)
 {
-	return advance(w->packet, &w->walk);
+	return advance(d->packet, &d->descent);
 }
 
-__noinline __s32 finish_walk(const struct packet *p, __u32 entry, __u32 best, __u32 tree_offset)
+__noinline __s32 finish_descent(const struct packet *p, __u32 entry, __u32 best, __u32 tree_offset)
 {
-	struct long_walk rest = { p, { entry, best, tree_offset } };
+	struct long_descent rest = { p, { entry, best, tree_offset } };
 
 	if (p)
-		bpf_loop(setting(walk_steps), advance_in_loop, &rest, 0);
-	return rest.walk.best;
+		bpf_loop(setting(tree_steps), advance_in_loop, &rest, 0);
+	return rest.descent.best;
 }
 
 /* Returns the index of the first rule that matches, or RESULT_UNMATCHED. */
 static __always_inline __u32 classify(const struct packet *p)
 {
 	const __u32 *by_kind = (const __u32 *)address_of(PLACEHOLDER_KINDS);
-	struct walk w = { .entry = by_kind[p->field[FIELD_KIND] % KIND_COUNT], .best = NO_RULE };
+	struct descent d = { .entry = by_kind[p->field[FIELD_KIND] % KIND_COUNT], .best = NO_RULE };
 
 	/* Else the verifier follows each number of trees at each step, and runs out. */
 	if (uses(USES_MANY_TREES))
-		w.tree_offset = *zero();
+		d.tree_offset = *zero();
 #pragma nounroll
 	for (__u32 step = 0; step < MAX_INLINE_STEPS; step++)
-		if (advance(p, &w))
-			return w.best & ~LEAF;
-	if (!uses(USES_LONG_WALKS))
+		if (advance(p, &d))
+			return d.best & ~LEAF;
+	if (!uses(USES_DEEP_TREES))
 		return RESULT_UNMATCHED;
-	return finish_walk(p, w.entry, w.best, w.tree_offset) & ~LEAF;
+	return finish_descent(p, d.entry, d.best, d.tree_offset) & ~LEAF;
 }

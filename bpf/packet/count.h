@@ -20,12 +20,19 @@ static __always_inline void count(struct counters *c, enum counter_index what,
 	counter->bytes += bytes_of(p);
 }
 
-static __always_inline void count_trouble(struct counters *c, __u32 answer, const struct packet *p)
+/* Returns the level's counters, for whatever else is to be counted. */
+static __always_inline struct counters *count_answer(const struct rule *level,
+						     const struct packet *p,
+						     enum counter_index outcome, __u32 answer)
 {
-	if (likely(!(answer & (OVERFLOWED | CONTENDED))))
-		return;
-	if (answer & OVERFLOWED)
+	struct counters *c = own_counters(level->counters, p);
+
+	if (unlikely(!c))
+		return NULL;
+	count(c, outcome, p);
+	if (unlikely(answer & OVERFLOWED))
 		count(c, COUNT_OVERFLOW, p);
-	if (answer & CONTENDED)
+	if (unlikely(answer & CONTENDED))
 		count(c, COUNT_CONTENDED, p);
+	return c;
 }

@@ -27,12 +27,12 @@ static __always_inline volatile struct dump_request *dump_request(void)
 	return (void *)filled_in(PLACEHOLDER_SCRATCH, DUMP_REQUEST_OFFSET);
 }
 
-/* The fate is the outcome, above the sample's flags. */
+/* The result has the outcome above the sample's flags. */
 __noinline __s32 send_sample(frame_t *frame, const struct packet *p, __u32 rule, __u32 refuser,
-			     __u32 fate)
+			     __u32 result)
 {
 	volatile struct dump_request *request = dump_request();
-	__u32 drops = fate & SAMPLE_DROPS, most = request->most_bytes;
+	__u32 drops = result & SAMPLE_DROPS, most = request->most_bytes;
 
 	if (!p)
 		return 0;
@@ -44,8 +44,8 @@ __noinline __s32 send_sample(frame_t *frame, const struct packet *p, __u32 rule,
 	struct sample s = {
 		.time = bpf_ktime_get_ns(),
 		.rule = rule,
-		.refuser = r && fate >> SAMPLE_FLAG_BITS == r->worst_outcome ? refuser :
-									       RESULT_UNMATCHED,
+		.refuser = r && result >> SAMPLE_FLAG_BITS == r->worst_outcome ? refuser :
+										 RESULT_UNMATCHED,
 		.odds = request->odds[drops],
 		.length = frame_length(frame),
 		.wire_bytes = bytes_of(p),
@@ -54,8 +54,8 @@ __noinline __s32 send_sample(frame_t *frame, const struct packet *p, __u32 rule,
 		.protocol = bpf_ntohs(offload.protocol),
 		.tag = offload.tag,
 		.tag_protocol = offload.has_tag ? bpf_ntohs(offload.tag_protocol) : 0,
-		.outcome = fate >> SAMPLE_FLAG_BITS,
-		.flags = fate % (1 << SAMPLE_FLAG_BITS) | (frame_is_bare(p) ? SAMPLE_IS_BARE : 0),
+		.outcome = result >> SAMPLE_FLAG_BITS,
+		.flags = result % (1 << SAMPLE_FLAG_BITS) | (frame_is_bare(p) ? SAMPLE_IS_BARE : 0),
 	};
 
 	/* The request has been withdrawn since the packet was picked. */

@@ -32,8 +32,8 @@ static __always_inline bool cut_word(const struct packet *p, const struct key_wo
 }
 
 /* rest is the room for the words after the first. */
-static __always_inline bool cut_key(const struct packet *p, const struct rule *r, struct shape s,
-				    __u64 *rest, struct key *k)
+static __always_inline bool cut_key(const struct packet *p, const struct rule *r,
+				    struct slot_size s, __u64 *rest, struct key *k)
 {
 	k->rest = rest;
 	k->family = p->family | r->least_family;
@@ -65,7 +65,7 @@ static __always_inline __u64 mix(__u64 hash)
 
 /* Multiply-shift and pair-multiply-shift are universal: without the seed, no sender can aim keys
  * at one set. The mix breaks up the patterns that they make of keys that count upwards. */
-static __always_inline __u64 hash_of(const struct key *k, struct shape s)
+static __always_inline __u64 hash_of(const struct key *k, struct slot_size s)
 {
 	if (s.key_words < 2)
 		return mix(k->first * setting(hash_seed[0][0]));
@@ -80,7 +80,7 @@ static __always_inline __u64 hash_of(const struct key *k, struct shape s)
 	return mix(sum);
 }
 
-static __always_inline bool holds_key(struct bucket *slot, const __u16 *tag, struct shape s,
+static __always_inline bool holds_key(struct bucket *slot, const __u16 *tag, struct slot_size s,
 				      const struct key *k)
 {
 	const __u64 *stored = key_in(slot, s);
@@ -97,7 +97,7 @@ static __always_inline bool holds_key(struct bucket *slot, const __u16 *tag, str
 }
 
 /* A free slot's buckets are full, so they need no reset. */
-static __always_inline void store_key(struct bucket *slot, __u16 *tag, struct shape s,
+static __always_inline void store_key(struct bucket *slot, __u16 *tag, struct slot_size s,
 				      const struct key *k)
 {
 	__u64 *stored = key_in(slot, s);

@@ -64,22 +64,22 @@ __noinline __s32 is_listed(struct packet *p, __u32 question)
 	return !!(p->lists_holding & bit);
 }
 
-static __s64 advance_asking_lists(__unused __u32 step, struct long_walk *w)
+static __s64 advance_asking_lists(__unused __u32 step, struct long_descent *d)
 {
-	__u64 offset = w->walk.entry;
+	__u64 offset = d->descent.entry;
 
 	if (!(offset & LEAF) && in_table(&offset)) {
 		const struct node *node = table_at(offset);
 
 		if (node->field >= FIRST_LIST_FIELD) {
-			w->walk.entry = is_listed((struct packet *)w->packet,
-						  node->field - FIRST_LIST_FIELD) ?
-						node->cell[0] :
-						node->outside;
+			d->descent.entry = is_listed((struct packet *)d->packet,
+						     node->field - FIRST_LIST_FIELD) ?
+						   node->cell[0] :
+						   node->outside;
 			return false;
 		}
 	}
-	return advance(w->packet, &w->walk);
+	return advance(d->packet, &d->descent);
 }
 
 /* It is apart from classify, since a call in that loop would cost every policy its registers. */
@@ -88,10 +88,11 @@ __noinline __u32 classify_with_lists(struct packet *p)
 	if (!p)
 		return RESULT_UNMATCHED;
 	const __u32 *by_kind = (const __u32 *)address_of(PLACEHOLDER_KINDS);
-	struct long_walk w = { p,
-			       { by_kind[p->field[FIELD_KIND] % KIND_COUNT], NO_RULE, *zero() } };
+	struct long_descent d = {
+		p, { by_kind[p->field[FIELD_KIND] % KIND_COUNT], NO_RULE, *zero() }
+	};
 
 	p->lists_asked = p->lists_holding = 0;
-	bpf_loop(setting(walk_steps), advance_asking_lists, &w, 0);
-	return w.walk.best & ~LEAF;
+	bpf_loop(setting(tree_steps), advance_asking_lists, &d, 0);
+	return d.descent.best & ~LEAF;
 }

@@ -9,15 +9,10 @@
 
 #include "packet/frame.h"
 
-enum fate {
-	PASSED,
+enum marking {
+	UNMARKED,
 	MARKED,
-	DROPPED
-};
-
-enum {
-	ECN_MASK = 3,
-	ECN_CE = 3
+	MUST_GO
 };
 
 static __always_inline void set_bits(frame_t *frame, __u32 offset, __u8 mask, __u8 bits)
@@ -40,20 +35,20 @@ static __always_inline __u16 updated_checksum(__u16 checksum, __u16 before, __u1
 }
 
 /* ECN cannot tell a sender that does not use it to slow down. Such a packet is to be dropped. */
-static __always_inline enum fate mark_ip(frame_t *frame, const struct packet *p,
-					 const struct action *a)
+static __always_inline enum marking mark_ip(frame_t *frame, const struct packet *p,
+					    const struct action *a)
 {
 	__u16 word[offsetof(struct iphdr, saddr) / sizeof(__u16)];
 	__u16 *checksum = &word[offsetof(struct iphdr, check) / sizeof(__u16)];
 
 	if (!frame_load(frame, p->ip_offset, word, sizeof(word)))
-		return PASSED;
+		return UNMARKED;
 	__u32 shift = p->family == FAMILY_IPV6 ? 4 : 0;
 	__u16 before = word[0], first = bpf_ntohs(before);
 
 	if (a->deeds & DEED_ECN) {
 		if (!(first >> shift & ECN_MASK))
-			return DROPPED;
+			return MUST_GO;
 		first |= ECN_CE << shift;
 	}
 	if (a->deeds & DEED_DSCP)
@@ -69,25 +64,25 @@ static __always_inline enum fate mark_ip(frame_t *frame, const struct packet *p,
 
 __noinline __s32 mark(frame_t *frame, const struct packet *p, const struct action *a)
 {
-	enum fate fate = PASSED;
+	enum marking marking = UNMARKED;
 
 	if (!p || !a)
-		return PASSED;
+		return UNMARKED;
 	if (a->deeds & (DEED_DSCP | DEED_ECN) && p->family != FAMILY_OTHER)
-		fate = mark_ip(frame, p, a);
-	if (fate == DROPPED)
-		return DROPPED;
+		marking = mark_ip(frame, p, a);
+	if (marking == MUST_GO)
+		return MUST_GO;
 	if (a->deeds & DEED_PCP && p->field[FIELD_VLAN] != UNTAGGED) {
 		if (!frame_offload(frame).has_tag) {
 			set_bits(frame, ETH_HLEN, 0xe0, a->pcp << 5);
-			fate = MARKED;
+			marking = MARKED;
 		} else if (frame_retag(frame, (frame_offload(frame).tag & 0x1fff) | a->pcp << 13)) {
-			fate = MARKED;
+			marking = MARKED;
 		}
 	}
 	if (a->deeds & DEED_MPLS_TC && p->mpls_offset) {
 		set_bits(frame, p->mpls_offset, 0x0e, a->mpls_tc << 1);
-		fate = MARKED;
+		marking = MARKED;
 	}
-	return fate;
+	return marking;
 }

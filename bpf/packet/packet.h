@@ -17,7 +17,9 @@ enum kind {
 
 enum {
 	VLAN_ID_MASK = 0xfff,
-	UNTAGGED = 4096
+	UNTAGGED = 4096,
+	ECN_MASK = 3,
+	ECN_CE = 3
 };
 
 enum color {
@@ -38,51 +40,56 @@ struct reading {
 	bool is_merged;
 };
 
-/* A packet's visit to one level by the general route. The quick routes use only the key. */
+/* Why a level left a packet undecided. */
+enum obstacle {
+	SET_HAS_CHANGED,
+	SET_IS_HELD,
+	/* It has not met the level's latest edit. */
+	SET_IS_OUTDATED,
+	SET_HAS_IOUS,
+	NO_ROOM
+};
+
+/* A flow's IOU as it was read, which of its row that is or WAYS, and whether the row has any. */
+struct iou_search {
+	__u64 word;
+	__u32 name, way, in_row;
+};
+
+/* A packet's visit to one level. A route uses only the room for the key. */
 struct visit {
-	/* The level's index, what is asked of it, and its latest answer. */
-	__u32 index;
-	__u32 request;
-	__u32 answer;
-	/* The flow's key, and the hash that names it in an IOU. */
+	__u32 request, answer;
 	__u32 family;
+	__u64 hash;
 	__u64 first_word;
 	__u64 other_words[MAX_KEY_WORDS - 1];
-	__u32 name;
-	/* Its place, with heap addresses for pointers. */
+	/* The flow's place, with heap addresses for pointers. */
 	__u32 home, home_version;
 	__u32 at, at_version;
 	__u8 way;
 	bool claims;
+	__u8 obstacle;
+	/* The version of the last set that was held, and how many tries in a row it stopped. */
+	__u32 held_version, times_held;
 	struct reading reading;
-	/* What it owes; its IOU as it was read; and which of its row that is, or WAYS. */
-	__u64 owed;
-	__u64 iou;
-	__u32 iou_way;
-	/* What stopped the last try, or 0: a set that had not met the latest edit, and the version
-	 * of one that another CPU held. */
-	__u32 outdated;
-	__u32 held;
-	/* The last such version, and how many tries in a row it has stopped. */
-	__u32 last_held;
-	__u32 times_held;
+	struct iou_search iou;
 };
 
-enum queueing {
-	/* Also the fate of a packet whose wait is zero. */
+enum fate {
+	/* Also that of a packet whose wait is zero. */
 	WAITS,
 	GOES_AHEAD,
-	/* It is to be marked or dropped, so that its sender slows down. */
-	SIGNALLED,
+	/* These two tell a sender to slow down. */
+	MARKED_AS_SIGNAL,
+	DROPPED_AS_SIGNAL,
 	REFUSED
 };
 
 /* A packet on its way through a shaper. A time of 0 stands for now. */
 struct delay {
-	/* The latest level's reading: when the packet fits, when a guarantee covers it, and how
-	 * long the bucket takes to be full. */
-	__u64 ready_at, covered_at, lag;
-	/* The same for the groups together. */
+	/* When the guarantee of the level in hand covers it. */
+	__u64 covered_at;
+	/* When it fits all the groups so far, and when the guarantee of one of them covers it. */
 	__u64 groups_ready_at, groups_covered_at;
 	/* The longest that it takes up any level's rate. */
 	__u64 turn;
@@ -92,8 +99,8 @@ struct delay {
 	struct bucket queue;
 	__u64 cell;
 	__u32 connection;
-	__u8 fate, trouble;
-	bool is_held_by_group, is_covered, is_marked, needs_turn, has_no_slot;
+	__u8 fate;
+	bool can_wait, is_held_by_group, needs_turn;
 };
 
 struct packet {
@@ -107,14 +114,14 @@ struct packet {
 	__u32 cpu;
 	/* Picks the packets for a dump. It lasts from one to the next. */
 	__u32 dice;
-	/* The index of the rule that it met. */
-	__u32 rule;
+	/* The indexes of the rule that it met, of the level in hand, and of the one below that. */
+	__u32 rule, level, child;
+	/* The rule's answer, during the second climb. */
+	__u32 own_answer;
 	/* The index of the group that refused it, and that group's answer. */
-	__u32 refuser;
-	__u32 refusal;
-	/* For a fair level: its drain before this packet, and the index of the level below it. */
+	__u32 refuser, refusal;
+	/* That of a fair level, before this packet. */
 	__u32 drain;
-	__u32 child;
 	/* A bit for each list that has been asked about an address, and for each that holds it. */
 	__u32 lists_asked;
 	__u32 lists_holding;
@@ -122,6 +129,8 @@ struct packet {
 	__u16 transport_offset;
 	/* It follows from FIELD_KIND, but keys and marks ask for it often. */
 	__u8 family;
+	/* The ECN bits of an IP packet, if frames can wait. */
+	__u8 ecn;
 	/* Where the top label's traffic class is, or 0; and the IP header, if there is one. */
 	__u8 mpls_offset;
 	__u8 ip_offset;

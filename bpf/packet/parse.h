@@ -111,6 +111,13 @@ static __always_inline bool parse_transport(struct cursor *c, struct packet *p, 
 	return c->offset <= c->end;
 }
 
+static __always_inline void note_traffic_class(struct packet *p, __u8 class)
+{
+	p->field[FIELD_DSCP] = class >> 2;
+	if (frames_wait())
+		p->ecn = class & ECN_MASK;
+}
+
 static __always_inline bool parse_ipv4(struct cursor *c, struct packet *p)
 {
 	const struct iphdr *ip = peek(c, sizeof(*ip));
@@ -131,7 +138,7 @@ static __always_inline bool parse_ipv4(struct cursor *c, struct packet *p)
 	p->ip_offset = c->offset;
 	p->field[FIELD_SRC_HIGH] = bpf_ntohl(ip->saddr);
 	p->field[FIELD_DST_HIGH] = bpf_ntohl(ip->daddr);
-	p->field[FIELD_DSCP] = ip->tos >> 2;
+	note_traffic_class(p, ip->tos);
 	p->field[FIELD_KIND] = KIND_IPV4 | proto;
 	end_after(c, bpf_ntohs(ip->tot_len));
 	c->offset += size;
@@ -201,7 +208,7 @@ static __always_inline bool parse_ipv6(struct cursor *c, struct packet *p)
 	p->ip_offset = c->offset;
 	for (__u32 i = FIELD_SRC_HIGH; i <= FIELD_DST_LOW; i++)
 		p->field[i] = bpf_be64_to_cpu(address[i]);
-	p->field[FIELD_DSCP] = bpf_ntohs(*(const __be16 *)ip) >> 6 & 0x3f;
+	note_traffic_class(p, bpf_ntohs(*(const __be16 *)ip) >> 4);
 	c->offset += sizeof(*ip);
 	end_after(c, bpf_ntohs(ip->payload_len));
 

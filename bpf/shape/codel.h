@@ -2,14 +2,14 @@
 /* queue: codel. A packet's wait is known as it arrives, so no queue has to be looked at. */
 #pragma once
 
-#include "packet/key.h"
+#include "meter/flows.h"
 #include "shape/loan.h"
 #include "packet/wire.h"
 
-/* A queue keeps time in ticks of about a microsecond. */
+/* A queue keeps time in micros, which are 1,024 ns. */
 enum {
-	TICK_BITS = 10,
-	MILLISECOND = 1000000 >> TICK_BITS,
+	MICRO_BITS = 10,
+	MILLISECOND = 1000000 >> MICRO_BITS,
 
 	/* These two are RFC 8289's. */
 	TARGET = 5 * MILLISECOND,
@@ -43,13 +43,13 @@ struct queue {
 };
 _Static_assert(sizeof(struct queue) == sizeof(struct bucket), "a queue takes a bucket's place");
 
-static __always_inline __s64 ticks_until(__u64 low_bits, __u64 now)
+static __always_inline __s64 micros_until(__u64 low_bits, __u64 now)
 {
 	return (__s64)((low_bits - now) << 40) >> 40;
 }
 
 /* Rounds down, for a number below 2^24. It has no branch for the verifier to follow. */
-__noinline __u64 square_root(__u64 number)
+static __always_inline __u64 square_root(__u64 number)
 {
 	__u64 root = 0;
 
@@ -69,7 +69,7 @@ __noinline __u64 square_root(__u64 number)
 static __always_inline bool lets_ahead(struct queue *q, __u64 now, __u64 wait, __u64 turn,
 				       __u64 bytes)
 {
-	__u64 used = ticks_until(q->ahead_until, now), cost = AHEAD_SHARE * turn;
+	__u64 used = micros_until(q->ahead_until, now), cost = AHEAD_SHARE * turn;
 
 	if (bytes <= SHORT_PACKET ? used > SHORT_ALLOWANCE :
 				    wait < TARGET || used + cost > LONG_ALLOWANCE)
@@ -81,7 +81,7 @@ static __always_inline bool lets_ahead(struct queue *q, __u64 now, __u64 wait, _
 /* CoDel's law. */
 static __always_inline bool signals(struct queue *q, __u64 now, __u64 wait, __u64 turn)
 {
-	__s64 early = ticks_until(q->signal_at, now);
+	__s64 early = micros_until(q->signal_at, now);
 
 	if (wait < TARGET || wait < turn + turn / 2) {
 		q->is_long = false;
@@ -106,14 +106,14 @@ static __always_inline bool signals(struct queue *q, __u64 now, __u64 wait, __u6
 
 static __always_inline void bring_up_to_date(struct queue *q, __u64 now)
 {
-	__u64 ticks = now >> TICK_BITS;
+	__u64 micros = now >> MICRO_BITS;
 
 	if (q->until <= now)
-		*q = (struct queue){ .signal_at = ticks - RECENTLY, .ahead_until = ticks };
-	if (ticks_until(q->signal_at, ticks) < -RECENTLY)
-		q->signal_at = ticks - RECENTLY;
-	if (ticks_until(q->ahead_until, ticks) < 0)
-		q->ahead_until = ticks;
+		*q = (struct queue){ .signal_at = micros - RECENTLY, .ahead_until = micros };
+	if (micros_until(q->signal_at, micros) < -RECENTLY)
+		q->signal_at = micros - RECENTLY;
+	if (micros_until(q->ahead_until, micros) < 0)
+		q->ahead_until = micros;
 }
 
 /* A cell has the low bits of the last departure among the connections that hash to it, over the
@@ -153,31 +153,85 @@ static __always_inline __u64 wait_in(__u64 cell, __u64 now)
 	return wait <= LONGEST_MAX_DELAY ? wait : 0;
 }
 
+static __always_inline bool is_waiting(const struct delay *d, __u64 now)
+{
+	__u16 name = d->connection | 1, holder = d->cell;
+
+	return wait_in(d->cell, now) && (holder == name || holder == SEVERAL);
+}
+
+static __always_inline void note_waiting(struct delay *d, __u64 now)
+{
+	/* Reading the cell again takes less stack than keeping it. */
+	asm volatile("" ::: "memory");
+	__u64 waiting = wait_in(d->cell, now);
+	__u16 name = d->connection | 1, holder = d->cell;
+
+	d->cell = larger(d->departure, now + waiting) << NAME_BITS |
+		  (waiting && holder != name ? SEVERAL : name);
+}
+
+static __always_inline bool takes_marks(const struct rule *r, const struct packet *p)
+{
+	return p->family != FAMILY_OTHER && p->ecn && !(r->flags & RULE_OBSERVES);
+}
+
 /* Decides the fate of a packet that would have to wait, and updates the copies of its queue and
  * its cell. */
-__noinline __s32 enqueue(struct packet *p, __u64 now, __u64 most)
+__noinline __s32 enqueue(const struct rule *r, struct packet *p, __u64 now)
 {
-	if (!p)
+	if (!r || !p)
 		return REFUSED;
 	struct delay *d = &p->delay;
 	struct queue *q = (struct queue *)&d->queue;
-	__u64 wait = d->departure - now, ticks = now >> TICK_BITS, waiting = wait_in(d->cell, now);
-	__u64 turn = smaller((d->turn >> TICK_BITS) + 1, LONGEST_TURN);
-	__u16 name = d->connection | 1, holder = d->cell;
-	bool is_idle = !waiting || (holder != name && holder != SEVERAL);
-	enum queueing fate = WAITS;
+	__u64 wait = d->departure - now, micros = now >> MICRO_BITS, most = r->longest_wait;
+	__u64 turn = smaller((d->turn >> MICRO_BITS) + 1, LONGEST_TURN);
+	enum fate fate = WAITS;
 
 	bring_up_to_date(q, now);
-	if (is_idle && !d->is_marked && wait <= most + most / 4 &&
-	    lets_ahead(q, ticks, wait >> TICK_BITS, turn, bytes_of(p)))
+	if (!is_waiting(d, now) && wait <= most + most / 4 &&
+	    lets_ahead(q, micros, wait >> MICRO_BITS, turn, bytes_of(p)))
 		fate = GOES_AHEAD;
 	else if (wait > most)
 		return REFUSED;
-	else if (!d->is_marked && signals(q, ticks, wait >> TICK_BITS, turn))
-		fate = SIGNALLED;
-	else
-		d->cell = (now + larger(wait, waiting)) << NAME_BITS |
-			  (waiting && holder != name ? SEVERAL : name);
+	else if (signals(q, micros, wait >> MICRO_BITS, turn))
+		fate = takes_marks(r, p) ? MARKED_AS_SIGNAL : DROPPED_AS_SIGNAL;
+	if (fate == WAITS || fate == MARKED_AS_SIGNAL)
+		note_waiting(d, now);
 	q->until = larger(q->until, d->departure + QUEUE_LINGERS);
 	return fate;
+}
+
+/* Changes the fate of a packet that has to wait at a rule with this queue, and returns its cell. */
+static __always_inline __u64 *join_queue(const struct rule *r, struct packet *p, struct slot_size s,
+					 const struct place *at)
+{
+	struct delay *d = &p->delay;
+
+	if (!relies_on(USES_CODEL) || !r->cells || !d->departure)
+		return NULL;
+	/* The shared set has the first row of cells, and the home sets those after it. */
+	__u64 row = s.key_words ?
+			    1 + (at->home.address - r->sets - SHARED_SET_UNITS) / set_units(s) :
+			    0;
+	__u64 *cell = cell_of(r, row, d->connection = connection_of(p));
+
+	if (unlikely(!cell))
+		return NULL;
+	d->queue = at->slot[BUCKET_SECOND];
+	d->cell = *cell;
+	d->fate = enqueue(r, p, at->now);
+	return cell;
+}
+
+/* Under the set's lock. */
+static __always_inline void store_queue(const struct rule *r, const struct delay *d,
+					struct bucket *slot, __u64 *cell)
+{
+	if (cell) {
+		slot[BUCKET_SECOND] = d->queue;
+		*cell = d->cell;
+	} else if (relies_on(USES_CODEL) && r->cells) {
+		((struct queue *)&slot[BUCKET_SECOND])->is_long = false;
+	}
 }

@@ -1,216 +1,120 @@
 /* SPDX-License-Identifier: MIT */
-/* Gives a packet of a rule that delays its departure time.
+/* What a level does with a packet that can wait: it lends the tokens, and gives it a departure
+ * time.
  *
- * It looks at the groups, decides and charges at the rule in one step, and then charges the groups,
- * which can no longer refuse. So CPUs that look at a group together may each send one packet early,
- * but the group is charged for all of them. */
+ * The rule decides, and the groups are then charged whatever they hold. So CPUs that look at a
+ * group together may each send one packet early, but the group is charged for all of them. */
 #pragma once
 
-#include "meter/walk.h"
-#include "packet/mark.h"
-#include "shape/shares.h"
+#include "meter/charge.h"
+#include "packet/count.h"
+#include "shape/codel.h"
+#include "shape/delay.h"
 
-/* The commonest place: a rule's one bucket, or a flow that its home set holds or has room for. */
-static __always_inline __u32 decide_at_home(const struct rule *r, struct packet *p, struct shape s)
+/* Returns when the level's own bucket would hold the packet. */
+static __always_inline __u64 read_bucket(const struct rule *r, struct packet *p,
+					 const struct place *at)
 {
-	struct place at = {};
-	struct key k = {};
-
-	if (s.key_words && !cut_key(p, r, s, p->visit.other_words, &k))
-		return UNDECIDED;
-	if (!begin_reading(&at.home, s.key_words ? home_of(r, s, hash_of(&k, s)) : r->sets) ||
-	    is_held(&at.home) || unlikely(at.home.set->edit != r->edit))
-		return UNDECIDED;
-	at.now = larger(at.home.set->clock, p->now);
-	at.at = at.home;
-	if (!find_at_home(s, &k, &at) && !claim_at_home(r, s, &k, &at))
-		return UNDECIDED;
-	__u64 *cell = weigh(r, p, s, &at);
-
-	if (cell)
-		p->delay.fate = enqueue(p, at.now, r->longest_wait);
-	return commit(r, p, s, &k, &at, cell);
-}
-
-__noinline __s32 decide_for_rule(const struct rule *r, struct packet *p)
-{
-	return r && p ? decide_at_home(r, p, (struct shape){ BUCKET_COUNT, 0 }) : UNDECIDED;
-}
-
-__noinline __s32 decide_for_flow(const struct rule *r, struct packet *p)
-{
-	return r && p ? decide_at_home(r, p, (struct shape){ 2, r->key_words > 1 ? 2 : 1 }) :
-			UNDECIDED;
-}
-
-/* Returns OVERFLOWED and CONTENDED as they apply. A flow without a slot gets the reading of a
- * bucket that is always full, or never. */
-static __always_inline __u32 trouble_in(struct packet *p, __u32 answer)
-{
-	if (answer & CONTENDED || (answer & OVERFLOWED && !(p->visit.request & USE_SHARED_SET))) {
-		p->delay.ready_at = color_of(answer) == RED ? NEVER : 0;
-		p->delay.covered_at = NEVER;
-		p->delay.lag = 0;
-		p->delay.has_no_slot = true;
-	}
-	return answer & (OVERFLOWED | CONTENDED);
-}
-
-static __always_inline __u32 decide_anywhere(const struct rule *r, struct packet *p)
-{
-	__u32 answer = UNDECIDED;
-
-	if (!r->key_words)
-		answer = decide_for_rule(r, p);
-	else if (uses(USES_KEYS) && r->key_words <= 2)
-		answer = decide_for_flow(r, p);
-	if (likely(!is_undecided(answer)))
+	if (unlikely(r->meter == METER_NONE))
 		return 0;
-	p->delay.has_no_slot = false;
-	answer = trouble_in(p, try_until_decided(p, p->rule, FOR_SHAPER));
-	if (unlikely(p->delay.has_no_slot))
-		schedule(r, &p->delay, p->now);
-	return answer;
+	if (relies_on(USES_CODEL) && p->delay.needs_turn)
+		p->delay.turn = larger(p->delay.turn, turn_of(r->limit, cost_of(r, p)));
+	return ready_at(r->limit, debt_of(at->slot, r->limit, at->now), cost_of(r, p), at->now);
 }
 
-static __always_inline void count_delay(const struct rule *r, const struct packet *p)
+static __always_inline __u32 look_at_group(const struct rule *group, struct packet *p,
+					   const struct place *at, __u32 request)
 {
-	struct counters *c = p->delay.depart_at ? own_counters(r->more_counters, p) : NULL;
+	__u64 ready = read_bucket(group, p, at), covered = p->delay.covered_at;
 
-	if (!c)
-		return;
-	count(c, MORE_DELAYED, p);
-	c->of[MORE_WAITED].packets += segments_of(p) * ((p->delay.depart_at - p->now + 999) / 1000);
+	if (!place_unchanged(at))
+		return UNDECIDED;
+	wait_for_group(p, ready, request & USE_SHARED_SET ? OVERFLOWED : 0);
+	p->delay.groups_covered_at = smaller(p->delay.groups_covered_at, covered);
+	return covered ? GREEN : GREEN | WITHIN_GUARANTEE;
 }
 
-/* Notes the group for which the packet would wait longest. */
-__noinline __s32 after_look(struct packet *p, const struct rule *child, const struct rule *group,
-			    __u32 answer)
+/* Joins the rule's own time to those of its groups, as a plain queue would. */
+static __always_inline void schedule(const struct rule *r, struct delay *d, __u32 request,
+				     __u64 ready, __u64 now)
 {
-	if (!p || !child || !group)
-		return 0;
+	__u64 above = smaller(request & ONLY_LOOK ? NEVER : d->groups_ready_at, d->covered_at);
+	__u64 departure = larger(above, ready);
+
+	d->is_held_by_group = above > ready && above > now;
+	d->departure = departure > now ? departure : 0;
+	d->fate = departure > now + r->longest_wait ? REFUSED : WAITS;
+}
+
+/* Turns the fate into the answer of the rule, or of the group that holds the packet longest. */
+static __always_inline __u32 send_off(const struct rule *r, struct packet *p)
+{
 	struct delay *d = &p->delay;
-	__u32 trouble = trouble_in(p, answer);
-	__u64 ready = d->ready_at;
 
-	if (d->needs_turn)
-		d->turn = larger(d->turn, turn_of(group->limit, cost_of(group, p)));
-	if (group->steps) {
-		ready = larger(ready, share_ready_at(child, p->now));
-		if (d->needs_turn)
-			d->turn = larger(d->turn, share_turn(child, group, p));
-	}
-	ready = smaller(ready, d->groups_covered_at);
-	if (ready > d->groups_ready_at) {
-		d->groups_ready_at = ready;
-		p->refuser = child->parent;
-		p->refusal = trouble;
-	}
-	d->groups_covered_at = smaller(d->groups_covered_at, d->covered_at);
-	return 0;
-}
-
-__noinline __s32 after_charge(struct packet *p, const struct rule *child, const struct rule *group,
-			      __u32 answer)
-{
-	if (!p || !child || !group)
-		return 0;
-	struct delay *d = &p->delay;
-	__u32 trouble = trouble_in(p, answer);
-	bool holds_it = d->is_held_by_group && child->parent == p->refuser;
-
-	if (group->steps && !d->is_covered)
-		charge_account(child, group, p);
-	d->is_covered |= d->covered_at <= d->departure;
-	struct counters *c = own_counters(group->counters, p);
-
-	if (unlikely(!c))
-		return 0;
-	count(c, holds_it ? COUNT_EXCEED : COUNT_CONFORM, p);
-	count_trouble(c, trouble, p);
-	if (holds_it)
-		count_delay(group, p);
-	return 0;
-}
-
-static __always_inline void at_each_group(struct packet *p, const struct rule *child, __u32 request)
-{
-#pragma nounroll
-	for (__u32 level = 0; level < MAX_GROUP_LEVELS && has_parent(child); level++) {
-		__u32 answer = try_until_decided(p, child->parent, FOR_SHAPER | request);
-		const struct rule *group = rule_at(child->parent);
-
-		if (unlikely(!group))
-			return;
-		if (request & ONLY_LOOK)
-			after_look(p, child, group, answer);
-		else
-			after_charge(p, child, group, answer);
-		child = group;
-	}
-}
-
-/* Whether a packet can take a mark shows only by trying. */
-__noinline __s32 marks_congestion(frame_t *frame, const struct rule *r, struct packet *p)
-{
-	if (!r || !p || r->flags & RULE_OBSERVES ||
-	    mark(frame, p, &(struct action){ .deeds = DEED_ECN }) != MARKED)
-		return false;
-	struct counters *c = own_counters(r->counters, p);
-
-	if (c)
-		count(c, COUNT_MARKED, p);
-	p->delay.is_marked = true;
-	return true;
-}
-
-__noinline __s32 look_at_groups(const struct rule *r, struct packet *p)
-{
-	if (!r || !p)
-		return 0;
-	p->delay.groups_covered_at = NEVER;
-	p->delay.needs_turn = r->cells;
-	at_each_group(p, r, ONLY_LOOK);
-	return 0;
-}
-
-__noinline __s32 charge_groups(const struct rule *r, struct packet *p)
-{
-	if (!r || !p || r->flags & RULE_OBSERVES || p->delay.fate >= SIGNALLED)
-		return 0;
-	p->delay.is_covered = p->delay.covered_at <= p->delay.departure;
-	at_each_group(p, r, 0);
-	return 0;
-}
-
-__noinline __s32 decide_departure(frame_t *frame, const struct rule *r, struct packet *p)
-{
-	if (!r || !p)
+	if (unlikely(d->fate >= DROPPED_AS_SIGNAL))
+		return d->is_held_by_group ? RED | BY_GROUP : RED;
+	if (!d->departure)
 		return GREEN;
-	struct delay *d = &p->delay;
+	struct counters *c = own_counters(r->more_counters, p);
 
-	d->is_marked = false;
-	d->trouble = decide_anywhere(r, p);
-	if (unlikely(d->fate == SIGNALLED) && marks_congestion(frame, r, p))
-		d->trouble = decide_anywhere(r, p);
-	if (d->fate >= SIGNALLED)
-		return RED | MUST_DROP | d->trouble | (d->is_held_by_group ? BY_GROUP : 0);
-	if (d->fate == WAITS && !(r->flags & RULE_OBSERVES)) {
+	if (likely(c && d->fate != GOES_AHEAD && !(r->flags & RULE_OBSERVES))) {
 		d->depart_at = d->departure;
-		count_delay(r, p);
+		count(c, MORE_DELAYED, p);
+		c->of[MORE_WAITED].packets +=
+			segments_of(p) * ((d->depart_at - p->now + 999) / 1000);
 	}
-	return (d->departure ? RED : GREEN) | d->trouble;
+	return unlikely(d->fate == MARKED_AS_SIGNAL) ? YELLOW | CONGESTED : YELLOW;
 }
 
-/* Answers as meter does, and leaves the departure time in the packet's delay. */
-static __always_inline __u32 shape(frame_t *frame, const struct rule *r, struct packet *p)
+static __always_inline __u32 shape(const struct rule *r, struct packet *p, struct slot_size s,
+				   const struct key *k, const struct place *at, __u32 request)
 {
-	p->delay.groups_ready_at = p->delay.turn = 0;
-	if (has_parent(r))
-		look_at_groups(r, p);
-	__u32 answer = decide_departure(frame, r, p);
+	struct delay *d = &p->delay;
+	__u64 *cell = NULL;
 
-	if (has_parent(r))
-		charge_groups(r, p);
-	return answer;
+	d->covered_at = covered_at(r, at->slot, at->now);
+	if (request & FIRST_CLIMB)
+		return look_at_group(r, p, at, request);
+	if (!(request & SECOND_CLIMB)) {
+		schedule(r, d, request, read_bucket(r, p, at), at->now);
+		cell = join_queue(r, p, s, at);
+		if (d->fate == REFUSED)
+			return d->is_held_by_group ? if_unchanged(at, RED | BY_GROUP) :
+						     refuse(at, s, 0);
+	}
+	if (!occupy_place(at, s, k))
+		return UNDECIDED;
+	store_queue(r, d, at->slot, cell);
+	bool is_covered = uses(USES_GUARANTEES) && d->covered_at <= d->departure;
+
+	if (likely(d->fate != DROPPED_AS_SIGNAL && r->meter != METER_NONE))
+		lend(r, at->slot, BUCKET_COMMITTED, cost_of(r, p), at->now);
+	if (is_covered && d->fate != DROPPED_AS_SIGNAL)
+		lend(r, at->slot, BUCKET_GUARANTEE, cost_of(r, p), at->now);
+	if (unlikely(d->fate == DROPPED_AS_SIGNAL) && s.key_words && !d->is_held_by_group)
+		note_refusal(at);
+	unlock_place(at, s);
+	bool holds_it =
+		!(request & SECOND_CLIMB) || (d->is_held_by_group && p->level == p->refuser);
+
+	return (holds_it ? send_off(r, p) : GREEN) | (is_covered ? WITHIN_GUARANTEE : 0);
+}
+
+__noinline __s32 shape_visit(const struct rule *r, struct packet *p)
+{
+	struct place at;
+
+	if (!r || !p || !reopen_place(r, &p->visit, &at))
+		return UNDECIDED;
+	return shape(r, p, slot_size_in(r, &p->visit), &KEY_IN(&p->visit), &at, p->visit.request);
+}
+
+/* A flow that finds no room, and may pass, waits only for the other levels. */
+__noinline __s32 shape_without_bucket(const struct rule *r, struct packet *p)
+{
+	if (!r || !p || p->visit.request & (FIRST_CLIMB | SECOND_CLIMB))
+		return GREEN;
+	p->delay.covered_at = NEVER;
+	schedule(r, &p->delay, p->visit.request, 0, p->now);
+	return send_off(r, p);
 }

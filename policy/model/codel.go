@@ -2,7 +2,8 @@ package model
 
 import (
 	"maps"
-	"math/big"
+	"math"
+	"time"
 
 	"github.com/xdp-policer/policer/policy"
 )
@@ -19,30 +20,19 @@ const (
 	refused
 )
 
-// A queue keeps time in ticks of about a microsecond.
 const (
-	tick        = 1024
-	millisecond = 1_000_000 / tick
-
 	// target and interval are those of RFC 8289.
-	target   = 5 * millisecond
-	interval = 100 * millisecond
+	target, interval = 5 * time.Millisecond, 100 * time.Millisecond
 	// recently is how long a queue remembers how many signals it took to shorten it.
 	recently = 16 * interval
 	// leastTurnsPerSignal bounds the loss of senders that take no notice of it.
 	leastTurnsPerSignal = 40
-	mostSignals         = 1<<15 - 1
-
 	// Packets that go ahead get one part in aheadShare of the rate. Short ones may run
 	// further into that allowance, so that bulk connections cannot use it up.
-	aheadShare     = 8
-	longAllowance  = 25 * millisecond
-	shortAllowance = 50 * millisecond
-	shortPacket    = 400
-	longestTurn    = 250 * millisecond
-
-	// queueLingers is in nanoseconds after its last packet has left.
-	queueLingers = 200_000_000
+	aheadShare, shortPacket       = 8, 400
+	longAllowance, shortAllowance = 25 * time.Millisecond, 50 * time.Millisecond
+	// A queue is forgotten so long after its last packet has left.
+	queueLingers = 200 * time.Millisecond
 )
 
 // queues is what queue: codel knows of the packets that wait at a rule.
@@ -53,12 +43,11 @@ type queues struct {
 	sweepAt  int
 }
 
-// queue is the state of one bucket's queue. It is forgotten at until, in nanoseconds.
+// queue is the state of one bucket's queue.
 type queue struct {
-	until                uint64
-	isLong               bool
-	signals              int64
-	signalAt, aheadUntil int64
+	until, signalAt, aheadUntil time.Duration
+	isLong                      bool
+	signals                     float64
 }
 
 func newQueues() *queues {
@@ -82,21 +71,21 @@ func (qs *queues) admit(now uint64, rule *level, p *packet, s schedule) fate {
 	if p.fragment {
 		own.SrcPort, own.DstPort = 0, 0
 	}
-	ticks, turn := int64(now/tick), int64(min(s.turn/tick+1, longestTurn))
+	at, wait, turn := time.Duration(now), time.Duration(s.wait), time.Duration(s.turn)
 	q := qs.ofFlow[flow]
-	if q == nil || q.until <= now {
-		q = &queue{signalAt: ticks - recently, aheadUntil: ticks}
+	if q == nil || q.until <= at {
+		q = &queue{signalAt: at - recently}
 	}
 	f := waits
 	switch {
 	case s.wait == 0:
 		q.isLong = false
 		return waits
-	case qs.leavesAt[own] <= now && s.wait <= rule.longestWait+rule.longestWait/4 && q.letsAhead(ticks, int64(s.wait/tick), turn, p):
+	case qs.leavesAt[own] <= now && s.wait <= rule.longestWait+rule.longestWait/4 && q.letsAhead(at, wait, turn, p):
 		f = goesAhead
 	case s.wait > rule.longestWait:
 		return refused
-	case q.signalsAt(ticks, int64(s.wait/tick), turn):
+	case q.signalsAt(at, wait, turn):
 		if f = signalled; p.trafficClass()&ecnBits == 0 || rule.Observe {
 			f = refused
 		}
@@ -104,7 +93,7 @@ func (qs *queues) admit(now uint64, rule *level, p *packet, s schedule) fate {
 	if len(qs.ofFlow)+len(qs.leavesAt) >= qs.sweepAt {
 		qs.sweep(now)
 	}
-	q.until, qs.ofFlow[flow] = max(q.until, now+s.wait+queueLingers), q
+	q.until, qs.ofFlow[flow] = max(q.until, at+wait+queueLingers), q
 	if f == waits || f == signalled {
 		qs.leavesAt[own] = now + s.wait
 	}
@@ -112,14 +101,14 @@ func (qs *queues) admit(now uint64, rule *level, p *packet, s schedule) fate {
 }
 
 func (qs *queues) sweep(now uint64) {
-	maps.DeleteFunc(qs.ofFlow, func(_ Flow, q *queue) bool { return q.until <= now })
+	maps.DeleteFunc(qs.ofFlow, func(_ Flow, q *queue) bool { return q.until <= time.Duration(now) })
 	maps.DeleteFunc(qs.leavesAt, func(_ Flow, at uint64) bool { return at <= now })
 	qs.sweepAt = max(leastSweep, 2*(len(qs.ofFlow)+len(qs.leavesAt)))
 }
 
 // letsAhead takes the packet's turn out of the allowance, if that has room. A long packet
 // sits out a short wait.
-func (q *queue) letsAhead(now, wait, turn int64, p *packet) bool {
+func (q *queue) letsAhead(now, wait, turn time.Duration, p *packet) bool {
 	used := max(q.aheadUntil-now, 0)
 	isShort := p.wire.bytes <= shortPacket
 	if isShort && used > shortAllowance || !isShort && (wait < target || used+aheadShare*turn > longAllowance) {
@@ -130,7 +119,7 @@ func (q *queue) letsAhead(now, wait, turn int64, p *packet) bool {
 }
 
 // signalsAt is CoDel's law. The wait is known as the packet arrives, so it runs then.
-func (q *queue) signalsAt(now, wait, turn int64) bool {
+func (q *queue) signalsAt(now, wait, turn time.Duration) bool {
 	switch {
 	case wait < max(target, turn+turn/2):
 		q.isLong = false
@@ -140,12 +129,10 @@ func (q *queue) signalsAt(now, wait, turn int64) bool {
 		}
 		q.isLong, q.signalAt = true, now+interval
 	case now >= q.signalAt:
-		gap := 16 * interval / new(big.Int).Sqrt(big.NewInt(256*(q.signals+1))).Int64()
-		least := min(leastTurnsPerSignal*turn, interval)
-		if gap >= least && q.signals < mostSignals {
+		gap, least := time.Duration(float64(interval)/math.Sqrt(q.signals+1)), min(leastTurnsPerSignal*turn, interval)
+		if q.signalAt = now + max(gap, least); gap >= least {
 			q.signals++
 		}
-		q.signalAt = now + max(gap, least)
 		return true
 	}
 	return false

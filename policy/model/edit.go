@@ -44,7 +44,7 @@ func (l *level) inherit(old *level, now uint64) {
 		cmp.Or(l.Rate.Unit, l.Guarantee.Unit) != cmp.Or(old.Rate.Unit, old.Guarantee.Unit) {
 		return
 	}
-	l.account, l.bans = old.account, old.bans
+	l.allotted, l.bans = old.allotted, old.bans
 	if l.queues != nil && old.queues != nil {
 		l.queues = old.queues
 	}

@@ -38,11 +38,12 @@ type level struct {
 	longestWait uint64
 	queues      *queues
 	bans        bans
-	shares
 	// sharer is nil unless the level is fair.
 	sharer sharer
 	// due is the time up to which the level has paid a parent that is fair to its children.
 	due uint64
+	// allotted is the share at which it last paid, in tokens a nanosecond.
+	allotted float64
 }
 
 // New returns a policer with full buckets. The policy's lists of prefixes and

@@ -40,7 +40,6 @@ func (m *Policer) prepareShapers() {
 			}
 		}
 	}
-	m.prepareShares()
 }
 
 // countableWait is the limit that the kernel's 64 bits set to a wait, at a rate with many digits.
@@ -131,6 +130,11 @@ type stop struct {
 	own, assured loan
 }
 
+func (group stop) claimFor(child *level, now uint64) *claim {
+	drain := max(float64(group.own.timeToHold(never))/group.refillTime(), group.pressure(now))
+	return &claim{now: now, child: child, tokens: float64(group.own.tokens), drain: drain}
+}
+
 // schedule is when a packet can leave.
 type schedule struct {
 	wait uint64
@@ -143,11 +147,15 @@ type schedule struct {
 func (m *Policer) schedule(stops []stop) (s schedule) {
 	cover := uint64(never)
 	for i, group := range stops[1:] {
-		child := stops[i].level
-		if wait := min(max(group.own.wait(), child.shareWait(m.now)), cover); wait > s.wait {
+		wait := group.own.wait()
+		s.turn = max(s.turn, group.own.turn())
+		if f, isFair := group.sharer.(*family); isFair {
+			c := group.claimFor(stops[i].level, m.now)
+			wait, s.turn = max(wait, c.wait()), max(s.turn, uint64(c.tokens/f.share(c)))
+		}
+		if wait = min(wait, cover); wait > s.wait {
 			s.wait, s.holder = wait, group.level
 		}
-		s.turn = max(s.turn, group.own.turn(), child.shareTurn(m.now, group))
 		cover = min(cover, group.assured.cover())
 	}
 	rule := stops[0]
@@ -162,8 +170,8 @@ func (m *Policer) schedule(stops []stop) (s schedule) {
 func (m *Policer) book(stops []stop, wait uint64) {
 	covered := false
 	for i, s := range stops {
-		if i > 0 && !covered {
-			stops[i-1].takeShare(m.now, s)
+		if s.Fair.Children && !covered {
+			s.sharer.charge(s.claimFor(stops[i-1].level, m.now))
 		}
 		s.own.take()
 		if s.assured.cover() <= wait {

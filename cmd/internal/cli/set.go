@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -65,7 +64,7 @@ A LIST is one value or several with commas between.`,
 			if err := edit.check(); err != nil {
 				return err
 			}
-			change, err := edit.enforce(options)
+			change, err := loader.Update(edit.device, options, edit.applyTo)
 			if err != nil {
 				return err
 			}
@@ -111,16 +110,6 @@ func (e *ruleEdit) check() error {
 	}
 	e.reordered = e.reordered || e.values.edits != nil
 	return e.change(&policy.Rule{})
-}
-
-// enforce tries the quick way first, where the command may be no more than a change of limits.
-func (e *ruleEdit) enforce(o loader.Options) (*loader.Change, error) {
-	if !e.reordered && !e.group && !e.moves() && o == (loader.Options{}) {
-		if change, err := loader.Retune(e.device, e.name, e.change); !errors.Is(err, errors.ErrUnsupported) {
-			return change, err
-		}
-	}
-	return loader.Update(e.device, o, e.applyTo)
 }
 
 func (e *ruleEdit) moves() bool { return e.first || e.before != "" }
@@ -192,10 +181,6 @@ func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link review.Link
 	var r *policy.Rule
 	if i := indexOfName(p.Rules, e.name); i < 0 {
 		r = &p.Groups[indexOfName(p.Groups, e.name)]
-		// A quick edit leaves out the rules below the group, which its new limits bear on.
-		if whole := policyOn([]string{e.device}); len(whole.Rules) > len(p.Rules) {
-			p = whole
-		}
 	} else if r = &p.Rules[i]; e.reordered {
 		warnings, note := review.OrderOf(p.Rules, i)
 		if warn(cmd, warnings); note != "" {

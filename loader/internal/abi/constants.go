@@ -19,7 +19,7 @@ type Constants struct {
 }
 
 // FillIn returns a program without the placeholders of bpf/layout/constants.h. It uses up the one given.
-func (c *Constants) FillIn(program asm.Instructions) (asm.Instructions, error) {
+func (c *Constants) FillIn(program asm.Instructions) asm.Instructions {
 	pruned := prune.New(program)
 	for i := range program {
 		ins := &program[i]
@@ -44,12 +44,8 @@ func (c *Constants) FillIn(program asm.Instructions) (asm.Instructions, error) {
 			decide(c.Usage.Features&low == 0)
 		case CPlaceholderPLACEHOLDER_UNLESS_METERS:
 			decide(c.Usage.Meters&low == 0)
-		case CPlaceholderPLACEHOLDER_RULE_ROUTES:
-			decide(c.Usage.RuleRoutes&low == 0)
-		case CPlaceholderPLACEHOLDER_GROUP_ROUTES:
-			decide(c.Usage.GroupRoutes&low == 0)
-		case CPlaceholderPLACEHOLDER_UNLIKELY:
-			pruned.MarkUnlikely(i)
+		case CPlaceholderPLACEHOLDER_UNLESS_ROUTES:
+			decide(c.Usage.Routes&low == 0)
 		case CPlaceholderPLACEHOLDER_TABLE:
 			pointTo(ins, c.Table, 0)
 		case CPlaceholderPLACEHOLDER_KINDS:

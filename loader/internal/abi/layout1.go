@@ -1,7 +1,7 @@
 package abi
 
-// Layout 2 has the sets, the counters and the hash of layout 1, so a program of
-// either can use the same heap, even at the same time. Only the rules differ.
+// Every layout has the sets, the counters and the hash of layout 1, so programs of
+// two can use the same heap, even at the same time.
 
 // ruleOfLayout1 names the fields that tell where a rule's state is, and how to read it.
 type ruleOfLayout1 struct {
@@ -20,15 +20,11 @@ type ruleOfLayout1 struct {
 	_                                         [7]byte
 }
 
-func fromLayout1(stored []byte) []CRule {
-	rules := make([]CRule, len(stored)/SizeOf[ruleOfLayout1]())
-	for i, r := range Overlay[ruleOfLayout1](stored, len(rules)) {
-		rules[i] = CRule{
-			Counters: r.Counters, Sets: r.Sets, HomeSets: r.HomeSets, SpillSets: r.SpillSets,
-			Flags: uint16(r.Flags), Meter: r.Meter, SlotBuckets: r.SlotBuckets, KeyWords: r.KeyWords,
-			Limit: r.Limit, Window: r.Window, WindowFraction: r.WindowFraction, WorstOutcome: r.WorstOutcome,
-			Edit: r.Edit, EditedAt: r.EditedAt, Before: r.Before, LongestRefill: r.LongestRefill,
-		}
+func (r *ruleOfLayout1) today() CRule {
+	return CRule{
+		Counters: r.Counters, Sets: r.Sets, HomeSets: r.HomeSets, SpillSets: r.SpillSets,
+		Flags: uint16(r.Flags), Meter: r.Meter, SlotBuckets: r.SlotBuckets, KeyWords: r.KeyWords,
+		Limit: r.Limit, Window: r.Window, WindowFraction: r.WindowFraction, WorstOutcome: r.WorstOutcome,
+		Edit: r.Edit, EditedAt: r.EditedAt, Before: r.Before, LongestRefill: r.LongestRefill,
 	}
-	return rules
 }

@@ -34,8 +34,23 @@ const Layout = uint32(CConstantLAYOUT_VERSION)
 // Rules returns the compiled rules of a rules map in this release's terms. For
 // its own layout, they lie in that map.
 func (s *Stamp) Rules(published []byte) []CRule {
-	if s.Layout == 1 {
-		return fromLayout1(published[:s.TextOffset])
+	switch s.Layout {
+	case 1:
+		return converted(stored[ruleOfLayout1](s, published), (*ruleOfLayout1).today)
+	case 2:
+		return converted(stored[ruleOfLayout2](s, published), (*ruleOfLayout2).today)
 	}
-	return Overlay[CRule](published, int(s.TextOffset)/SizeOf[CRule]())
+	return stored[CRule](s, published)
+}
+
+func stored[T any](s *Stamp, published []byte) []T {
+	return Overlay[T](published, int(s.TextOffset)/SizeOf[T]())
+}
+
+func converted[T any](earlier []T, today func(*T) CRule) []CRule {
+	rules := make([]CRule, len(earlier))
+	for i := range rules {
+		rules[i] = today(&earlier[i])
+	}
+	return rules
 }

@@ -37,21 +37,20 @@ const (
 )
 
 type CConfig struct {
-	_                structs.HostLayout
-	HashSeed         [5][2]uint64
-	TableBytes       uint64
-	WalkSteps        uint64
-	FrameFlagsOffset uint64
-	LastCpu          uint64
-	LastDirectUnit   uint64
-	Ious             uint64
-	LeaseShift       uint64
+	_              structs.HostLayout
+	HashSeed       [5][2]uint64
+	TableBytes     uint64
+	TreeSteps      uint64
+	LastCpu        uint64
+	LastDirectUnit uint64
+	Ious           uint64
+	LeaseShift     uint64
 }
 
 type CConstant uint32
 
 const (
-	CConstantLAYOUT_VERSION        CConstant = 2
+	CConstantLAYOUT_VERSION        CConstant = 3
 	CConstantUNIT_BYTES            CConstant = 32
 	CConstantPAGE_UNITS            CConstant = 8192
 	CConstantPAGE_TAIL_BYTES       CConstant = 512
@@ -117,6 +116,16 @@ const (
 	CDeedDEED_MPLS_TC CDeed = 16
 )
 
+type CDrain uint32
+
+const (
+	CDrainDRAIN_EMPTY   CDrain = 65536
+	CDrainDRAIN_RESTFUL CDrain = 4096
+	CDrainDRAIN_CALM    CDrain = 16384
+	CDrainDRAIN_RESERVE CDrain = 40960
+	CDrainDRAIN_CROWDED CDrain = 49152
+)
+
 type CDumpRequest struct {
 	_         structs.HostLayout
 	Odds      [2]uint32
@@ -131,7 +140,6 @@ const (
 	CFairConstantOCTAVE            CFairConstant = 4096
 	CFairConstantHEIGHT_OF_RATE    CFairConstant = 524288
 	CFairConstantPACE_BIAS         CFairConstant = 131072
-	CFairConstantCREDIT_SHIFT      CFairConstant = 10
 	CFairConstantTICK_SHIFT        CFairConstant = 26
 	CFairConstantREFRESH_TICKS     CFairConstant = 4
 	CFairConstantSOURCE_WORDS      CFairConstant = 2
@@ -156,11 +164,7 @@ type CFairness struct {
 	RegularSets uint32
 	Remember    uint32
 	Token       uint32
-	ClockShift  uint8
-	Halvings    uint8
-	Weight      uint16
-	Due         uint32
-	Credit      uint32
+	ClockShift  uint32
 }
 
 type CFamily uint32
@@ -172,17 +176,32 @@ const (
 	CFamilyFAMILY_OTHER CFamily = 3
 )
 
+type CFamilyHead struct {
+	_            structs.HostLayout
+	Pace         uint32
+	Dearest      uint32
+	Calm         uint32
+	Slope        uint32
+	MostSlowdown uint64
+}
+
+type CFamilyMember struct {
+	_        structs.HostLayout
+	Account  uint32
+	Weight   uint32
+	Advance  uint64
+	Pressure CScale
+}
+
 type CFeature uint32
 
 const (
 	CFeatureUSES_SUPPLIED_CLOCK  CFeature = 1
 	CFeatureUSES_FENCES          CFeature = 2
 	CFeatureUSES_MANY_TREES      CFeature = 4
-	CFeatureUSES_LONG_WALKS      CFeature = 8
+	CFeatureUSES_DEEP_TREES      CFeature = 8
 	CFeatureUSES_KEYS            CFeature = 16
-	CFeatureUSES_WIDE_KEYS       CFeature = 32
 	CFeatureUSES_TRANSPORT_KEYS  CFeature = 64
-	CFeatureUSES_SECOND_BUCKETS  CFeature = 128
 	CFeatureUSES_BYTE_RATES      CFeature = 256
 	CFeatureUSES_GROUPS          CFeature = 512
 	CFeatureUSES_MARKS           CFeature = 1024
@@ -296,14 +315,12 @@ const (
 	CPlaceholderPLACEHOLDER_IF_FEATURES     CPlaceholder = 1584861794
 	CPlaceholderPLACEHOLDER_UNLESS_FEATURES CPlaceholder = 1584861795
 	CPlaceholderPLACEHOLDER_UNLESS_METERS   CPlaceholder = 1584861796
-	CPlaceholderPLACEHOLDER_RULE_ROUTES     CPlaceholder = 1584861797
-	CPlaceholderPLACEHOLDER_GROUP_ROUTES    CPlaceholder = 1584861798
-	CPlaceholderPLACEHOLDER_UNLIKELY        CPlaceholder = 1584861799
-	CPlaceholderPLACEHOLDER_TABLE           CPlaceholder = 1584861800
-	CPlaceholderPLACEHOLDER_KINDS           CPlaceholder = 1584861801
-	CPlaceholderPLACEHOLDER_FIRST_PAGE      CPlaceholder = 1584861802
-	CPlaceholderPLACEHOLDER_SCRATCH         CPlaceholder = 1584861803
-	CPlaceholderPLACEHOLDER_LISTS           CPlaceholder = 1584861804
+	CPlaceholderPLACEHOLDER_UNLESS_ROUTES   CPlaceholder = 1584861797
+	CPlaceholderPLACEHOLDER_TABLE           CPlaceholder = 1584861798
+	CPlaceholderPLACEHOLDER_KINDS           CPlaceholder = 1584861799
+	CPlaceholderPLACEHOLDER_FIRST_PAGE      CPlaceholder = 1584861800
+	CPlaceholderPLACEHOLDER_SCRATCH         CPlaceholder = 1584861801
+	CPlaceholderPLACEHOLDER_LISTS           CPlaceholder = 1584861802
 )
 
 type CProbe struct {
@@ -337,7 +354,7 @@ const (
 	CRouteROUTE_SHARED_METER    CRoute = 7
 	CRouteROUTE_ONE_WORD_WINDOW CRoute = 8
 	CRouteROUTE_ONE_WORD_PAIR   CRoute = 9
-	CRouteROUTE_GENERAL         CRoute = 10
+	CRouteROUTE_NONE            CRoute = 10
 )
 
 type CRule struct {
@@ -360,8 +377,7 @@ type CRule struct {
 	OtherWords     uint32
 	SlotBuckets    uint8
 	KeyWords       uint8
-	Steps          uint8
-	StepMillis     uint8
+	_              [2]byte
 	FirstWord      CKeyWord
 	Window         uint64
 	WindowFraction uint64
@@ -371,11 +387,12 @@ type CRule struct {
 	MoreCounters   uint32
 	Cells          uint32
 	Ban            uint64
-	Fair           CFairness
 	LongestWait    uint64
-	Account        uint32
-	ShareWeight    uint16
-	Lightest       uint16
+	Fair           CFairness
+	Padding        [24]uint8
+	Refill         CScale
+	Family         CFamilyHead
+	Child          CFamilyMember
 }
 
 type CRuleFlag uint32
@@ -411,6 +428,12 @@ type CSample struct {
 	Flags       uint16
 }
 
+type CScale struct {
+	_      structs.HostLayout
+	Shift  uint32
+	Factor uint32
+}
+
 type CSenderWord struct {
 	_         structs.HostLayout
 	Mask      [2]uint64
@@ -438,11 +461,11 @@ type CSweep struct {
 }
 
 type CUsage struct {
-	_           structs.HostLayout
-	Features    uint32
-	Meters      uint32
-	RuleRoutes  uint32
-	GroupRoutes uint32
+	_        structs.HostLayout
+	Features uint32
+	Meters   uint32
+	Routes   uint32
+	Padding  uint32
 }
 
 // Names of all BPF objects in the ELF.

@@ -3,7 +3,6 @@ package compile
 import (
 	"cmp"
 	"math"
-	"math/bits"
 	"time"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
@@ -13,49 +12,10 @@ import (
 
 func sharesAmongSenders(r *policy.Rule) bool { return r.Fair != policy.Fairness{} && !r.Fair.Children }
 
-// steps is a logarithm as the program counts it.
-func steps(x float64) int64 {
-	return int64(math.Round(math.Log2(x) * float64(abi.CFairConstantOCTAVE)))
-}
+// logOf is a logarithm as the program counts it.
+func logOf(x float64) int64 { return int64(math.Round(math.Log2(x) * float64(octave))) }
 
 func perNanosecond(r policy.Rate) float64 { return float64(r.Num) / float64(r.Den) }
-
-// compileFairness follows compileRule for all rules, and returns the features that it needs.
-func (p *Plan) compileFairness() (used abi.CFeature) {
-	type weights struct{ least, total uint64 }
-	families := map[uint32]weights{}
-	for i, rule := range p.entries {
-		c := &p.Rules[i]
-		if sharesAmongSenders(rule) {
-			compileSenders(c, rule, p.Record.MaxFlows)
-			used |= abi.CFeatureUSES_FAIR_SENDERS | when(rule.Remember != 0, abi.CFeatureUSES_REGULARS)
-		}
-		if parent := p.entries[c.Parent]; rule.Parent != "" && parent.Fair.Children {
-			w, family := uint64(max(rule.Weight, 1)), families[c.Parent]
-			families[c.Parent] = weights{min(cmp.Or(family.least, w), w), family.total + w}
-			c.Fair.Due, c.Fair.Weight, c.Fair.Credit = unplaced, uint16(steps(float64(w))), credit(parent)
-		}
-	}
-	for i, family := range families {
-		c := &p.Rules[i]
-		// Guarantees may take most of the rate, and so may a fair parent.
-		spare := 5
-		if c.Fair.Due != 0 {
-			spare *= 2
-		}
-		c.Flags |= uint16(abi.CRuleFlagRULE_FAIR_TO_CHILDREN)
-		c.Fair.Halvings = uint8(bits.Len64((family.total-1)/family.least) + spare)
-		c.Fair.Token = uint32(int64(abi.CFairConstantPACE_BIAS) + steps(float64(family.least)/2/perNanosecond(p.entries[i].Rate)))
-		used |= abi.CFeatureUSES_FAIR_CHILDREN
-	}
-	return used
-}
-
-// credit is the time of a quarter of the group's burst.
-func credit(group *policy.Rule) uint32 {
-	nanoseconds := float64(group.CommittedBurst().At(group.Rate)) / 4 / perNanosecond(group.Rate)
-	return uint32(min(max(nanoseconds/(1<<abi.CFairConstantCREDIT_SHIFT), 1), math.MaxUint32))
-}
 
 func compileSenders(c *abi.CRule, r *policy.Rule, maxFlows uint32) {
 	// A half-life holds packets enough to tell a heavy sender from a lucky one.
@@ -66,8 +26,9 @@ func compileSenders(c *abi.CRule, r *policy.Rule, maxFlows uint32) {
 	}
 	halfLifeBits := math.Ceil(math.Log2(max(float64(shortestHalfLife), telling/rate)))
 	c.Flags |= uint16(abi.CRuleFlagRULE_FAIR_TO_SENDERS)
-	c.Fair.State, c.Fair.ClockShift = unplaced, uint8(halfLifeBits)-uint8(abi.CFairConstantOCTAVE_BITS)
-	c.Fair.Token = uint32(int64(abi.CFairConstantHEIGHT_OF_RATE) - steps(rate*math.Exp2(halfLifeBits)/math.Ln2))
+	c.Refill = scaleOf(refillTime(c))
+	c.Fair.State, c.Fair.ClockShift = unplaced, uint32(halfLifeBits)-uint32(abi.CFairConstantOCTAVE_BITS)
+	c.Fair.Token = uint32(int64(abi.CFairConstantHEIGHT_OF_RATE) - logOf(rate*math.Exp2(halfLifeBits)/math.Ln2))
 	if r.Remember != 0 {
 		const ways = uint32(abi.CFairConstantREGULAR_WAYS)
 		c.Fair.RegularSets = (cmp.Or(r.MaxFlows, maxFlows) + ways - 1) / ways

@@ -22,10 +22,9 @@ var parts = [...]part{
 	{address: func(c *abi.CRule) *uint32 { return &c.Leases }, units: perCPU[abi.CLease], ofBuckets: true},
 	{address: func(c *abi.CRule) *uint32 { return &c.Sets }, units: func(c *abi.CRule, _ uint32) uint32 { return c.BucketUnits() }, ofBuckets: true},
 	{address: func(c *abi.CRule) *uint32 { return &c.Fair.State }, units: fairUnits},
-	{address: func(c *abi.CRule) *uint32 { return &c.Fair.Due }, units: func(*abi.CRule, uint32) uint32 { return lineUnits }},
+	{address: func(c *abi.CRule) *uint32 { return &c.Child.Account }, units: func(*abi.CRule, uint32) uint32 { return lineUnits }},
 	{address: func(c *abi.CRule) *uint32 { return &c.MoreCounters }, units: perCPU[abi.CCounters]},
 	{address: func(c *abi.CRule) *uint32 { return &c.Cells }, units: cellUnits, ofBuckets: true},
-	{address: func(c *abi.CRule) *uint32 { return &c.Account }, units: func(*abi.CRule, uint32) uint32 { return lineUnits }, ofBuckets: true},
 }
 
 // perCPU rounds up to pairs of cache lines, which a CPU fetches together.
@@ -110,6 +109,9 @@ func (p *Plan) Place() {
 	if p.IOUs = unplaced; p.old == nil {
 		p.Heap.Fresh = append(p.Heap.Fresh, device)
 	} else if p.Heap.Kept = append(p.Heap.Kept, device); p.old.IOUs != 0 {
+		for _, address := range p.old.SpareAccounts {
+			taken = append(taken, heap.Region{Start: address, Units: lineUnits})
+		}
 		p.IOUs = p.old.IOUs
 		taken = append(taken, heap.Region{Start: p.IOUs, Units: ious})
 	}

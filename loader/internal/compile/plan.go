@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/xdp-policer/policer/internal/parallel"
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/heap"
 	"github.com/xdp-policer/policer/loader/internal/record"
@@ -32,6 +33,7 @@ type Previous struct {
 	Policy           *policy.Policy
 	Rules            []abi.CRule
 	FirstUnits, IOUs uint32
+	SpareAccounts    []uint32
 }
 
 // Plan is a record in the program's terms.
@@ -78,20 +80,19 @@ func New(r *record.Record, host Host, old *Previous) (*Plan, error) {
 		when(len(r.Policy.Rules) > fewRules, abi.CFeatureUSES_MANY_RULES)
 	used |= when(len(r.Policy.Lists) > 0, abi.CFeatureUSES_LISTS)
 	p.chooseLayouts()
+	parallel.Each(len(all), func(i int) {
+		p.Rules[i] = compileRule(all[i], p.layout(i), r.MaxFlows, p.isGroup(i) || used&abi.CFeatureUSES_MANY_RULES == 0)
+		p.Rules[i].Parent = groups[all[i].Parent]
+	})
 	for i, rule := range all {
 		c := &p.Rules[i]
-		*c = compileRule(rule, p.layout(i), r.MaxFlows, p.isGroup(i) || used&abi.CFeatureUSES_MANY_RULES == 0)
-		c.Parent = groups[rule.Parent]
 		used |= when(readsMACs(rule), abi.CFeatureUSES_MACS)
 		used |= features(c)
 		p.Usage.Meters |= 1 << c.Meter
-		if p.isGroup(i) {
-			p.Usage.GroupRoutes |= 1 << c.Route
-		} else {
-			p.Usage.RuleRoutes |= 1 << c.Route
-		}
+		p.Usage.Routes |= 1 << c.Route
 	}
-	p.Usage.Features = uint32(used | p.compileFairness() | p.linkShapers())
+	used |= p.linkShapers()
+	p.Usage.Features = uint32(used | p.compileFamilies())
 	return p, p.Need(p.heapFootprint() + heap.Footprint(uint64(len(all)*abi.SizeOf[abi.CRule]())))
 }
 

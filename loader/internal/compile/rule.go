@@ -39,11 +39,14 @@ func compileRule(r *policy.Rule, key *KeyLayout, maxFlows uint32, mayLease bool)
 	c.Leases = when(abi.CRoute(c.Route) == abi.CRouteROUTE_LEASED, unplaced)
 	setLimits(&c, r)
 	c.LongestRefill = max(c.LongestRefill, c.Ban)
+	if sharesAmongSenders(r) {
+		compileSenders(&c, r, maxFlows)
+	}
 	compileShaper(&c, r)
 	if !r.Observe {
-		for i := range c.Action {
-			c.Action[i] = compileAction(r.Action(policy.Conform + policy.Outcome(i)))
-		}
+		c.Action = [...]abi.CAction{compileAction(r.Action(policy.Conform)), compileAction(r.Action(policy.Exceed)), compileAction(r.Action(r.Worst()))}
+		// A packet that can wait is red only if it has to go, and marked only in place of that.
+		c.Action[2].Deeds |= uint8(when(r.Exceed.Do == policy.Delay, abi.CDeedDEED_DROP|abi.CDeedDEED_ECN))
 	}
 	return c
 }
@@ -59,12 +62,12 @@ func tableSize(maxFlows uint32) (home, spill uint32) {
 
 func route(r *policy.Rule, key *KeyLayout, mayLease bool) abi.CRoute {
 	switch meter := r.Meter(); {
-	case r.Guarantee != (policy.Rate{}):
-		return abi.CRouteROUTE_GENERAL
+	case r.Guarantee != (policy.Rate{}) || r.Exceed.Do == policy.Delay:
+		return abi.CRouteROUTE_NONE
 	case meter == policy.Unmetered:
 		return abi.CRouteROUTE_UNMETERED
 	case r.Ban != 0 && (key.words > 1 || meter != policy.TwoColor && meter != policy.Fixed):
-		return abi.CRouteROUTE_GENERAL
+		return abi.CRouteROUTE_NONE
 	case r.Ban != 0:
 		return abi.CRouteROUTE_ONE_WORD_PAIR
 	case meter == policy.TwoColor:
@@ -76,7 +79,7 @@ func route(r *policy.Rule, key *KeyLayout, mayLease bool) abi.CRoute {
 	case key.words == 1:
 		return abi.CRouteROUTE_ONE_WORD_PAIR
 	}
-	return abi.CRouteROUTE_GENERAL
+	return abi.CRouteROUTE_NONE
 }
 
 func bucketRoute(key *KeyLayout, mayLease bool) abi.CRoute {
@@ -90,7 +93,7 @@ func bucketRoute(key *KeyLayout, mayLease bool) abi.CRoute {
 	case *key == fiveTuple:
 		return abi.CRouteROUTE_FIVE_TUPLE
 	}
-	return abi.CRouteROUTE_GENERAL
+	return abi.CRouteROUTE_NONE
 }
 
 func when[T ~uint32](condition bool, flag T) T {
@@ -173,12 +176,12 @@ func inheritEdits(c, old *abi.CRule) {
 
 // features returns the parts of the program that a rule needs.
 func features(c *abi.CRule) abi.CFeature {
-	deeds := abi.CDeed(c.Action[0].Deeds | c.Action[1].Deeds | c.Action[2].Deeds)
+	deeds := abi.CDeed(c.Action[0].Deeds|c.Action[1].Deeds) | when(!c.Has(abi.CRuleFlagRULE_DELAYS), abi.CDeed(c.Action[2].Deeds))
 	return when(c.KeyWords > 0, abi.CFeatureUSES_KEYS) |
-		when(c.KeyWords > 1, abi.CFeatureUSES_WIDE_KEYS) |
 		when(abi.CField(c.FirstWord.Field) == abi.CFieldFIELD_TRANSPORT, abi.CFeatureUSES_TRANSPORT_KEYS) |
-		when(c.SlotBuckets > 1, abi.CFeatureUSES_SECOND_BUCKETS) |
 		when(c.Ban != 0, abi.CFeatureUSES_BANS) |
+		when(c.Fair.State != 0, abi.CFeatureUSES_FAIR_SENDERS) |
+		when(c.Fair.RegularSets != 0, abi.CFeatureUSES_REGULARS) |
 		when(c.Leases != 0, abi.CFeatureUSES_LEASES) |
 		when(c.Has(abi.CRuleFlagRULE_COUNTS_BYTES), abi.CFeatureUSES_BYTE_RATES) |
 		when(c.Has(abi.CRuleFlagRULE_HAS_PARENT), abi.CFeatureUSES_GROUPS) |

@@ -19,7 +19,7 @@ func TestCommonRulesHaveARoute(t *testing.T) {
 			t.Fatal(err)
 		}
 		plan, err := New(&record.Record{Policy: p, MaxFlows: 1}, Host{CPUs: 1}, nil)
-		if err != nil || abi.CRoute(plan.Rules[0].Route) == abi.CRouteROUTE_GENERAL {
+		if err != nil || abi.CRoute(plan.Rules[0].Route) == abi.CRouteROUTE_NONE {
 			t.Errorf("%s takes the general route (error %v)", keys, err)
 		}
 	}

@@ -29,12 +29,12 @@ func (p *Plan) Table() ([]byte, *abi.Constants, error) {
 	// All CPUs together may hold 1/512 of a burst.
 	const leaseShift = 9
 	c := &abi.Constants{Usage: p.Usage, KindsOffset: uint32(len(data)), Config: abi.CConfig{
-		WalkSteps: uint64(classifier.Depth + classifier.Trees), TableBytes: uint64(len(data)),
+		TreeSteps: uint64(classifier.Depth + classifier.Trees), TableBytes: uint64(len(data)),
 		LastCpu: uint64(p.cpus - 1), LastDirectUnit: uint64(p.Heap.FirstUnits - 1), Ious: uint64(p.IOUs),
 		LeaseShift: uint64(leaseShift + bits.Len32(p.cpus-1)),
 	}}
 	c.Usage.Features |= uint32(when(classifier.Trees > 1, abi.CFeatureUSES_MANY_TREES) |
-		when(c.Config.WalkSteps > uint64(abi.CConstantMAX_INLINE_STEPS), abi.CFeatureUSES_LONG_WALKS))
+		when(c.Config.TreeSteps > uint64(abi.CConstantMAX_INLINE_STEPS), abi.CFeatureUSES_DEEP_TREES))
 	// Being last, the kinds also leave room for any object at any offset before them.
 	data = append(data, abi.BytesOf(&classifier.Kinds)...)
 	return data, c, p.Need(uint64(len(data)))

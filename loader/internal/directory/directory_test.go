@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/xdp-policer/policer/loader/internal/record"
 )
 
 // countingReader counts the bytes that are read.
@@ -22,7 +24,8 @@ func (c *countingReader) ReadAt(p []byte, offset int64) (int, error) {
 
 func indexed(text string, entries int) (*Reader, *countingReader) {
 	area := append([]byte(text), make([]byte, 7+Size(entries))...)
-	Write(area, []byte(text), entries)
+	parsed, _ := record.Parse(text)
+	Write(area, []byte(text), parsed)
 	counted := &countingReader{ReaderAt: bytes.NewReader(area)}
 	return NewReader(io.NewSectionReader(counted, 0, int64(len(area)))), counted
 }

@@ -3,6 +3,7 @@
 package instance
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -45,6 +46,9 @@ func (in *Instance) Close() {
 	in.Program.Close()
 	in.Published, in.Rules = nil, nil
 }
+
+// ProgramOrNil is nil for a nil instance.
+func (in *Instance) ProgramOrNil() *ebpf.Program { return cmp.Or(in, &Instance{}).Program }
 
 // CloseOnError is for defer.
 func (in *Instance) CloseOnError(err *error) {

@@ -1,38 +1,72 @@
 package instance
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
+	"sync"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/compile"
 	"github.com/xdp-policer/policer/loader/internal/directory"
 	"github.com/xdp-policer/policer/loader/internal/heap"
+	"github.com/xdp-policer/policer/loader/internal/record"
 )
+
+var typeCache = btf.NewCache()
+
+// kernelTypes is nil unless a program can read the kernel's own record of a frame, as from Linux 6.2.
+var kernelTypes = sync.OnceValue(func() *btf.Spec {
+	types, err := typeCache.Kernel()
+	if err != nil || types.TypeByName("bpf_cast_to_kern_ctx", new(*btf.Func)) != nil {
+		return nil
+	}
+	return types
+})
+
+// layOut does all of loading that needs no kernel. It returns the size of the rules map, and the classifier.
+func layOut(p *compile.Plan, text []byte) (size int, table []byte, c *abi.Constants, err error) {
+	// Edits reuse this size, so the text gets room for longer rates and added bursts.
+	const slackPerRule, slack = 64, 2048
+	rest := len(text) + slackPerRule*len(p.Rules) + slack + directory.Size(len(p.Rules))
+	rest -= rest % abi.SizeOf[abi.CRule]()
+	p.Place()
+	table, c, err = p.Table()
+	return len(p.Rules)*abi.SizeOf[abi.CRule]() + rest, table, c, cmp.Or(err, p.Need(uint64(rest)))
+}
+
+// Check returns the error with which a record would be refused for its size.
+func Check(r *record.Record, host compile.Host) error {
+	p, err := compile.New(r, host, nil)
+	if err == nil {
+		_, _, _, err = layOut(p, r.AppendText(nil))
+	}
+	return err
+}
 
 // load makes a program for a plan, ready to attach. It shares with old, which
 // may be nil, the state of the rules that stay, and changes nothing that old uses.
 func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, err error) {
-	p.Place()
+	// Reading the kernel's types takes longer than all else before the verifier.
+	if s.Object == abi.XDP {
+		go kernelTypes()
+	}
+	size, table, c, err := layOut(p, text)
+	if err != nil {
+		return nil, err
+	}
 	in := &Instance{Maps: map[string]*ebpf.Map{}, Stamp: abi.Stamp{
 		Magic: [8]byte([]byte(abi.Magic)), Layout: abi.Layout, Object: s.Object.Sum(), Usage: p.Usage, IOUs: p.IOUs,
 		TextOffset: uint64(len(p.Rules) * abi.SizeOf[abi.CRule]()),
 	}}
 	defer in.CloseOnError(&err)
-	// Edits reuse this size, so the text gets room for longer rates and added bursts.
-	const slackPerRule, slack = 64, 2048
-	size := int(in.Stamp.TextOffset) + len(text) + slackPerRule*len(p.Rules) + slack + directory.Size(len(p.Rules))
-	size -= size % abi.SizeOf[abi.CRule]()
-	if err := p.Need(uint64(size) - in.Stamp.TextOffset); err != nil {
-		return nil, err
-	}
-
 	var oldPages heap.Pages
 	if old == nil {
 		_, _ = rand.Read(abi.BytesOf(&in.Stamp.HashSeed)) // never fails
@@ -51,7 +85,7 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 			return nil, err
 		}
 	}
-	if err := in.loadProgram(p, size, s); err != nil {
+	if err := in.loadProgram(p, table, c, size, s); err != nil {
 		return nil, err
 	}
 	if err := in.bindStamp(); err != nil {
@@ -75,15 +109,7 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 	return in, p.MoveRegulars(from, to, s.Now())
 }
 
-func (in *Instance) loadProgram(p *compile.Plan, rulesSize int, s Setting) error {
-	// Reading the kernel's types takes longer than all else before the verifier.
-	if s.Object == abi.XDP {
-		go frameFlagsOffset()
-	}
-	table, c, err := p.Table()
-	if err != nil {
-		return err
-	}
+func (in *Instance) loadProgram(p *compile.Plan, table []byte, c *abi.Constants, rulesSize int, s Setting) (err error) {
 	c.Config.HashSeed, c.FirstPage = in.Stamp.HashSeed, in.Maps[abi.FirstPageMap]
 	c.Lists = in.ListSlots()
 	if c.Table, err = newFrozen("policer_table", table); err != nil {
@@ -105,23 +131,24 @@ func (in *Instance) loadProgram(p *compile.Plan, rulesSize int, s Setting) error
 		return err
 	}
 	spec = spec.Copy()
-	if s.Object == abi.XDP && frameFlagsOffset() != 0 {
-		c.Config.FrameFlagsOffset = frameFlagsOffset()
+	if s.Object == abi.XDP && kernelTypes() != nil {
 		c.Usage.Features |= uint32(abi.CFeatureUSES_FRAME_FLAGS)
 	}
 	spec.Maps[abi.RulesMap].InnerMap = rulesSpec(rulesSize)
 	spec.Maps[abi.HeapMap].MaxEntries = p.Heap.PageCount()
 	program := spec.Programs[abi.Program]
-	if program.Instructions, err = c.FillIn(program.Instructions); err != nil {
-		return err
-	}
+	program.Instructions = c.FillIn(program.Instructions)
 	return in.verify(spec)
 }
 
 // verify leaves the source lines out, since they would double a small policy's
 // kernel memory, unless a developer asks for them in the verifier's log.
 func (in *Instance) verify(spec *ebpf.CollectionSpec) error {
-	options := ebpf.CollectionOptions{Cache: kernelTypes, Programs: ebpf.ProgramOptions{LogLevel: ebpf.LogLevelStats}}
+	options := ebpf.CollectionOptions{Cache: typeCache, Programs: ebpf.ProgramOptions{LogLevel: ebpf.LogLevelStats}}
+	if spec.Programs[abi.Program].Type == ebpf.XDP {
+		// Else the types of every module would be read too.
+		options.Programs.KernelTypes = kernelTypes()
+	}
 	logFile := os.Getenv("POLICER_VERIFIER_LOG")
 	if logFile == "" {
 		for i, ins := range spec.Programs[abi.Program].Instructions {

@@ -29,13 +29,13 @@ func (in *Instance) Directory(device string) (*directory.Reader, error) {
 	return d, d.Err
 }
 
-// makeDirectory is for an earlier layout, which stores none.
+// makeDirectory is for an earlier layout, whose rules have to be converted.
 func (in *Instance) makeDirectory(device string) (*directory.Reader, error) {
 	if err := in.Read(device); err != nil {
 		return nil, err
 	}
-	area := slices.Concat(in.Text(), make([]byte, directory.Size(len(in.Rules))))
-	directory.Write(area, in.Text(), len(in.Rules))
+	area := slices.Concat(in.Text(), make([]byte, directory.Size(len(in.Rules))+(-len(in.Text())&3)))
+	directory.Write(area, in.Text(), in.Record)
 	return directory.NewReader(io.NewSectionReader(bytes.NewReader(area), 0, int64(len(area)))), nil
 }
 

@@ -2,6 +2,8 @@ package instance
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -19,7 +21,12 @@ type Setting struct {
 	Host   compile.Host
 	// Now reads the clock that the program meters by.
 	Now func() uint64
+	// KeepsProgram makes a change that needs a new program fail, with ErrNeedsProgram.
+	KeepsProgram bool
 }
+
+// ErrNeedsProgram is for an edit that no map update can make.
+var ErrNeedsProgram = fmt.Errorf("%w: this edit needs Update", errors.ErrUnsupported)
 
 // Prepare puts a record in force in current, and returns that, if a map update
 // can do it. Otherwise it returns a new instance to swap in. current is nil, or has been read.
@@ -28,6 +35,7 @@ func Prepare(current *Instance, r *record.Record, s Setting) (*Instance, error) 
 	if current != nil {
 		old = &compile.Previous{
 			Policy: current.Record.Policy, Rules: current.Rules, FirstUnits: current.Pages().FirstUnits(), IOUs: current.Stamp.IOUs,
+			SpareAccounts: current.Stamp.SpareAccounts(current.Published),
 		}
 	}
 	p, err := compile.New(r, s.Host, old)
@@ -36,6 +44,9 @@ func Prepare(current *Instance, r *record.Record, s Setting) (*Instance, error) 
 	}
 	text := r.AppendText(nil)
 	if current == nil || !current.isOf(s) || current.Stamp.Usage != p.Usage || !current.hasRoom(text) || !current.keepsListSlots(r) || !p.PlaceInPlace() {
+		if s.KeepsProgram {
+			return nil, ErrNeedsProgram
+		}
 		return load(p, text, current, s)
 	}
 	if bytes.Equal(text, current.Text()) {
@@ -77,7 +88,7 @@ func (in *Instance) publish(r *record.Record, text []byte, rules []abi.CRule, si
 		return err
 	}
 	copy(memory[in.Stamp.TextOffset:], text)
-	directory.Write(memory, text, len(rules))
+	directory.Write(memory, text, r)
 	stored := in.Stamp.Rules(memory)
 	copy(stored, rules)
 	editedAt := now()

@@ -38,10 +38,9 @@ func (in *Instance) sweep(edited []*abi.CRule, s Setting) error {
 }
 
 func (in *Instance) loadSweep(scratch *ebpf.Map, s Setting) (*ebpf.Collection, error) {
-	const anyRule = abi.CFeatureUSES_SECOND_BUCKETS | abi.CFeatureUSES_WIDE_KEYS | abi.CFeatureUSES_BANS | abi.CFeatureUSES_DELAYS
 	pages := in.Pages()
 	c := abi.Constants{
-		Config: abi.CConfig{LastDirectUnit: uint64(pages.FirstUnits() - 1)}, Usage: abi.CUsage{Features: uint32(s.Host.Features | anyRule)},
+		Config: abi.CConfig{LastDirectUnit: uint64(pages.FirstUnits() - 1)}, Usage: abi.CUsage{Features: uint32(s.Host.Features | abi.CFeatureUSES_DELAYS)},
 		FirstPage: pages.First, Scratch: scratch,
 	}
 	spec, err := abi.Sweep.Spec()
@@ -51,8 +50,6 @@ func (in *Instance) loadSweep(scratch *ebpf.Map, s Setting) (*ebpf.Collection, e
 	spec = spec.Copy()
 	spec.Maps[abi.HeapMap].MaxEntries = pages.List.MaxEntries()
 	program := spec.Programs[abi.Program]
-	if program.Instructions, err = c.FillIn(program.Instructions); err != nil {
-		return nil, err
-	}
+	program.Instructions = c.FillIn(program.Instructions)
 	return ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{abi.HeapMap: pages.List}})
 }

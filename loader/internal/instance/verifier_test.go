@@ -1,6 +1,7 @@
 package instance
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -30,7 +31,7 @@ func loadEverything(t *testing.T, object *abi.Object, without abi.CFeature) (*In
 		t.Fatal(err)
 	}
 	const all = ^uint32(0)
-	p.Usage = abi.CUsage{Features: all &^ uint32(without|abi.CFeatureUSES_FRAME_FLAGS), Meters: all, RuleRoutes: all, GroupRoutes: all}
+	p.Usage = abi.CUsage{Features: all &^ uint32(without|abi.CFeatureUSES_FRAME_FLAGS), Meters: all, Routes: all}
 	in, err := load(p, r.AppendText(nil), nil, s)
 	if err == nil {
 		t.Cleanup(in.Close)
@@ -84,7 +85,7 @@ func deepest(all map[string]*function, name string) (bytes int, chain string) {
 
 //kernels:chosen
 func TestEveryFeatureLeavesRoom(t *testing.T) {
-	const mostInstructions, mostStack = 500_000, 416
+	const mostInstructions, mostStack = 300_000, 384
 	for _, c := range []struct {
 		name    string
 		object  *abi.Object
@@ -96,7 +97,9 @@ func TestEveryFeatureLeavesRoom(t *testing.T) {
 		{"tc with lists and without Ethernet", abi.TC, 0},
 	} {
 		in, err := loadEverything(t, c.object, c.without)
-		if err != nil {
+		if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
+			t.Fatalf("%s: %-20v", c.name, refusal)
+		} else if err != nil {
 			t.Fatalf("%s: %v", c.name, err)
 		}
 		stats := regexp.MustCompile(`(?s)(stack depth [^\n]*).*processed (\d+) insns`).FindStringSubmatch(in.Program.VerifierLog)

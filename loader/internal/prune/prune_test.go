@@ -1,7 +1,9 @@
 package prune
 
 import (
-	"fmt"
+	"bytes"
+	"encoding/binary"
+	"errors"
 	"testing"
 
 	"github.com/cilium/ebpf/asm"
@@ -11,36 +13,34 @@ func jumpIf(op asm.JumpOp, offset int16) asm.Instruction {
 	return asm.Instruction{OpCode: op.Op(asm.ImmSource), Offset: offset}
 }
 
-func TestBuildDropsDeadCodeAndStraightensTheLikelyPath(t *testing.T) {
+func TestBuildDropsDeadCodeAndTheJumpsOverIt(t *testing.T) {
 	wide := asm.LoadImm(asm.R0, 1<<40, asm.DWord)
 	p := New(asm.Instructions{
 		asm.Mov.Imm(asm.R0, 0).WithSymbol("main"),
-		jumpIf(asm.JGT, 5),
-		wide, // the mark
-		asm.Call.Label("rare"),
-		asm.Return(),
-		asm.Return(),
-		jumpIf(asm.Ja, 3), // decided against
-		wide,
-		asm.Return(),
+		jumpIf(asm.JGT, 7),
+		wide, // decided, so that the jump is taken
+		jumpIf(asm.Ja, 2),
 		asm.Call.Label("unused"),
 		asm.Return(),
-		asm.Return().WithSymbol("unused"),
-		asm.Return().WithSymbol("rare"),
-	})
-	p.MarkUnlikely(2)
-	p.Remove(6)
-	got, err := p.Build()
-	want := asm.Instructions{
-		asm.Mov.Imm(asm.R0, 0).WithSymbol("main"),
-		jumpIf(asm.JLE, 3),
+		asm.Call.Label("used"),
+		asm.Return(),
 		wide,
+		jumpIf(asm.Ja, -5),
+		asm.Return().WithSymbol("unused"),
+		asm.Return().WithSymbol("used"),
+	})
+	p.Remove(2)
+	var got, want bytes.Buffer
+	err := errors.Join(p.Build().Marshal(&got, binary.LittleEndian), asm.Instructions{
+		asm.Mov.Imm(asm.R0, 0),
+		jumpIf(asm.JGT, 2),
+		asm.Call.Label("used"),
 		asm.Return(),
-		asm.Call.Label("rare"),
-		asm.Return(),
-		asm.Return().WithSymbol("rare"),
-	}
-	if err != nil || fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Errorf("got (error %v)\n%v\nwant\n%v", err, got, want)
+		wide,
+		jumpIf(asm.Ja, -5),
+		asm.Return().WithSymbol("used"),
+	}.Marshal(&want, binary.LittleEndian))
+	if err != nil || !bytes.Equal(got.Bytes(), want.Bytes()) {
+		t.Errorf("got (error %v)\n%x\nwant\n%x", err, &got, &want)
 	}
 }

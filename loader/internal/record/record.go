@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/xdp-policer/policer/internal/parallel"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -61,18 +62,7 @@ func (r *Record) AppendText(text []byte) []byte {
 	for _, l := range r.Policy.Lists {
 		text = fmt.Appendf(text, "list\t%s\t%s\n", l.Name, l.File)
 	}
-	for i, rule := range Entries(r.Policy) {
-		kind := "rule\t"
-		if i >= len(r.Policy.Rules) {
-			kind = "group\t"
-		}
-		text = append(append(text, kind...), rule.Name...)
-		for key, value := range rule.Settings() {
-			text = append(append(text, '\t'), key...)
-			text = append(append(text, '\t'), value...)
-		}
-		text = append(text, '\n')
-	}
+	text = appendLines(appendLines(text, "rule", r.Policy.Rules), "group", r.Policy.Groups)
 	if r.Trial == nil {
 		return text
 	}
@@ -81,6 +71,25 @@ func (r *Record) AppendText(text []byte) []byte {
 		text = r.Trial.Previous.AppendText(text)
 	}
 	return text
+}
+
+func appendLines(text []byte, kind string, rules []policy.Rule) []byte {
+	return append(text, slices.Concat(parallel.Map(len(rules), func(first, end int) (lines []byte) {
+		for i := first; i < end; i++ {
+			lines = append(append(append(lines, kind...), '\t'), rules[i].Name...)
+			for key, value := range rules[i].Settings() {
+				lines = append(append(lines, '\t'), key...)
+				lines = append(append(lines, '\t'), value...)
+			}
+			lines = append(lines, '\n')
+		}
+		return lines
+	})...)...)
+}
+
+// NameIn is that of the rule or group on a line.
+func NameIn(line []byte) string {
+	return strings.FieldsFunc(string(line), func(r rune) bool { return r == '\t' || r == '\n' })[1]
 }
 
 // TextIn is the text at the start of a zero-filled area.
@@ -103,7 +112,8 @@ func Head(area []byte) string {
 
 // Parse reads the stored form.
 func Parse(text string) (*Record, error) {
-	r := &Record{Policy: &policy.Policy{Rules: make([]policy.Rule, 0, strings.Count(text, "\nrule\t"))}}
+	r := &Record{Policy: &policy.Policy{}}
+	var rules, groups []string
 	for text != "" {
 		var line string
 		line, text, _ = strings.Cut(text, "\n")
@@ -111,9 +121,9 @@ func Parse(text string) (*Record, error) {
 		var err error
 		switch kind {
 		case "rule":
-			r.Policy.Rules, err = appendRule(r.Policy.Rules, rest)
+			rules = append(rules, rest)
 		case "group":
-			r.Policy.Groups, err = appendRule(r.Policy.Groups, rest)
+			groups = append(groups, rest)
 		case "list":
 			name, file, _ := strings.Cut(rest, "\t")
 			r.Policy.Lists = append(r.Policy.Lists, policy.List{Name: name, File: file})
@@ -136,20 +146,18 @@ func Parse(text string) (*Record, error) {
 			return nil, err
 		}
 	}
-	return r, nil
+	r.Policy.Rules, r.Policy.Groups = make([]policy.Rule, len(rules)), slices.Grow(r.Policy.Groups, len(groups))[:len(groups)]
+	entries, lines := Entries(r.Policy), slices.Concat(rules, groups)
+	return r, parallel.First(len(lines), func(i int) error { return parseRule(entries[i], lines[i]) })
 }
 
-func appendRule(rules []policy.Rule, words string) ([]policy.Rule, error) {
-	rules = append(rules, policy.Rule{})
-	rule := &rules[len(rules)-1]
+func parseRule(rule *policy.Rule, words string) (err error) {
 	rule.Name, words, _ = strings.Cut(words, "\t")
-	for words != "" {
+	for words != "" && err == nil {
 		var key, value string
 		key, words, _ = strings.Cut(words, "\t")
 		value, words, _ = strings.Cut(words, "\t")
-		if err := rule.Set(key, value); err != nil {
-			return nil, err
-		}
+		err = rule.Set(key, value)
 	}
-	return rules, nil
+	return err
 }

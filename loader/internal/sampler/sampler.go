@@ -1,5 +1,5 @@
 // Package sampler asks a running program for a sample of its packets, and reads them.
-// bpf/dump.h is the other side.
+// bpf/packet/dump.h is the other side.
 package sampler
 
 import (

@@ -21,7 +21,7 @@ import (
 )
 
 // layout is the version of the state that today's code keeps in the kernel.
-const layout = 2
+const layout = 3
 
 // superseded are the releases whose policers today's code has to convert.
 var superseded = slices.DeleteFunc(slices.Clone(release.All), func(r release.Release) bool { return r.Layout == layout })
