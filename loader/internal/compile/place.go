@@ -69,9 +69,10 @@ func (p *Plan) firstUnits(small, large uint64) uint32 {
 	}
 	const spareRules, mostPages = 32, 15
 	counters, _ := p.deviceUnits()
-	units := small + large + min(small, uint64(abi.PageUnits/2)) + uint64(spareRules*2*counters)
-	if units < uint64(abi.PageUnits) {
-		return uint32(units)
+	// Counters grow with the possible CPUs, of which a VM may have hundreds, so the room has a bound.
+	units := small + large + min(small, uint64(abi.PageUnits/2)) + uint64(min(spareRules*2*counters, abi.PageUnits))
+	if small+large <= uint64(abi.PageUnits) {
+		return min(uint32(units), abi.PageUnits)
 	}
 	return uint32(min(pagesFor(units), mostPages)) * abi.PageUnits
 }
