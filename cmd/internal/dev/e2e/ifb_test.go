@@ -23,7 +23,6 @@ func (h *host) redirectToIFB(devices ...string) {
 	}
 }
 
-//kernels:chosen
 func TestIFBTakesPacketsWithAndWithoutEthernet(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)

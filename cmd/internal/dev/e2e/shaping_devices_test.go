@@ -210,3 +210,17 @@ func TestQueuesThatEthtoolAddsHaveFQ(t *testing.T) {
 	h.run(command(t, "ethtool -L b0 tx 4")).exits(0)
 	h.wantQdiscs("mq fq fq fq fq")
 }
+
+func TestSetChecksFQAsApplyDoes(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.ok("apply b0:egress " + file(t, "malformed: pass\nrules: [{name: plan, rate: 1mbit, exceed: delay, observe: true}]"))
+	h.run(command(t, "tc qdisc add dev b0 root handle 7: pfifo")).exits(0)
+	h.policer("set b0:egress plan --unset observe").exits(1).remarks("cannot shape", "pfifo 7:")
+	h.run(command(t, "tc qdisc del dev b0 root")).exits(0)
+	h.ok("set b0:egress plan --unset observe").remarks("installed the fq qdisc")
+
+	// 100 ms of the new rate are 446,429 packets of 28 bytes.
+	h.ok("set b0:egress plan --rate 1gbit")
+	wantPhrases(t, h.run(command(t, "tc qdisc show dev b0")).output(), "flow_limit 446529p")
+}
