@@ -80,6 +80,10 @@ static __always_inline struct decision police(frame_t *frame)
 	if (frames_wait())
 		d.depart_at = p->delay.depart_at;
 	dump(frame, p, &d);
+	if (uses(USES_OBSERVATION)) {
+		d.drops = false;
+		d.depart_at = 0;
+	}
 	if (unlikely(uses(USES_SUPPLIED_CLOCK))) {
 		probe = (struct probe){ d.depart_at, d.depart_at >> 32, d.outcome, d.rule,
 					d.refuser };

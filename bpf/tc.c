@@ -189,7 +189,7 @@ __s32 policer(struct __sk_buff *frame)
 	struct decision d = police(frame);
 
 	/* Sparing the drops this call would cost Linux 6.1's verifier many times as much. */
-	if (frames_wait())
+	if (frames_wait() && !uses(USES_OBSERVATION))
 		hand_to_fq(frame);
 	return d.drops ? TC_ACT_SHOT : TC_ACT_UNSPEC;
 }

@@ -47,6 +47,8 @@ type Device struct {
 	LargestFrame int
 	// VLANOffload tells that the device strips VLAN tags before the policer sees them.
 	VLANOffload bool
+	// Observing tells that the policy is metered and counted, but not enforced.
+	Observing bool
 	// Unconfirmed tells that the last change is to be undone in ConfirmIn.
 	Unconfirmed bool
 	ConfirmIn   time.Duration
@@ -134,6 +136,7 @@ func (s *site) describe(r *record.Record) Device {
 		d.Ports = strings.Join(ports, " ")
 	}
 	d.Shaping = s.describeShaping(r.Policy)
+	d.Observing = r.Policy != nil && r.Policy.Observe
 	if r.Trial != nil {
 		d.Unconfirmed, d.ConfirmIn = true, max(timeLeft(r.Trial), 0)
 	}

@@ -19,6 +19,9 @@ type Policy struct {
 	Lists []List
 	// PassMalformed lets through packets whose headers cannot be read.
 	PassMalformed bool
+	// Observe meters and counts as without it, but lets every packet go on as it came.
+	// It is no part of a policy's file.
+	Observe bool
 }
 
 // Rule selects packets, meters them and acts on the outcome. In every field,

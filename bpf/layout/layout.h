@@ -81,6 +81,8 @@ enum feature {
 	USES_FAIR_CHILDREN = 1 << 25,
 	USES_DELAYS = 1 << 27,
 	USES_CODEL = 1 << 28,
+	/* All is judged and counted as ever, and every frame then goes on as it came. */
+	USES_OBSERVATION = 1 << 29,
 	/* From Linux 6.2, a program may read the kernel's own record of a frame. */
 	USES_FRAME_FLAGS = 1U << 31,
 };

@@ -19,7 +19,7 @@ static __always_inline void set_bits(frame_t *frame, __u32 offset, __u8 mask, __
 {
 	__u8 byte;
 
-	if (!frame_load(frame, offset, &byte, sizeof(byte)))
+	if (uses(USES_OBSERVATION) || !frame_load(frame, offset, &byte, sizeof(byte)))
 		return;
 	byte = (byte & ~mask) | (bits & mask);
 	frame_store(frame, offset, &byte, sizeof(byte));
@@ -54,7 +54,7 @@ static __always_inline enum marking mark_ip(frame_t *frame, const struct packet 
 	if (a->deeds & DEED_DSCP)
 		first = (first & ~(0xfc << shift)) | a->dscp << 2 << shift;
 	word[0] = bpf_htons(first);
-	if (word[0] == before)
+	if (word[0] == before || uses(USES_OBSERVATION))
 		return MARKED;
 	if (p->family == FAMILY_IPV4)
 		*checksum = updated_checksum(*checksum, before, word[0]);
@@ -76,7 +76,8 @@ __noinline __s32 mark(frame_t *frame, const struct packet *p, const struct actio
 		if (!frame_offload(frame).has_tag) {
 			set_bits(frame, ETH_HLEN, 0xe0, a->pcp << 5);
 			marking = MARKED;
-		} else if (frame_retag(frame, (frame_offload(frame).tag & 0x1fff) | a->pcp << 13)) {
+		} else if (uses(USES_OBSERVATION) ||
+			   frame_retag(frame, (frame_offload(frame).tag & 0x1fff) | a->pcp << 13)) {
 			marking = MARKED;
 		}
 	}

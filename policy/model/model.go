@@ -17,11 +17,11 @@ import (
 // Policer enforces one policy on a clock that the caller supplies. It is not
 // safe for concurrent use.
 type Policer struct {
-	rules, groups        []level
-	lists                lists
-	dropsMalformed       bool
-	unmatched, malformed policy.Counter
-	now                  uint64
+	rules, groups            []level
+	lists                    lists
+	dropsMalformed, observes bool
+	unmatched, malformed     policy.Counter
+	now                      uint64
 	// bills are those of the packet in hand, kept to save an allocation.
 	bills []bill
 	// mustDrop tells that it overflowed where the policy drops such packets.
@@ -58,7 +58,7 @@ func withLists(p *policy.Policy, before lists) (*Policer, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Policer{lists: known, rules: newLevels(p.Rules), groups: newLevels(p.Groups), dropsMalformed: p.DropsMalformed()}
+	m := &Policer{lists: known, rules: newLevels(p.Rules), groups: newLevels(p.Groups), dropsMalformed: p.DropsMalformed(), observes: p.Observe}
 	groups := map[string]*level{}
 	for i := range m.groups {
 		groups[m.groups[i].Name] = &m.groups[i]
@@ -101,6 +101,16 @@ func (m *Policer) Run(now uint64, frame []byte, length int) policy.Verdict {
 // RunFrame is [Policer.Run] for a frame as a tc hook sees it. A merged frame costs
 // and counts what its segments would on the wire, and passes or is refused whole.
 func (m *Policer) RunFrame(now uint64, f Frame) policy.Verdict {
+	if !m.observes {
+		return m.enforce(now, f)
+	}
+	f.Data = slices.Clone(f.Data)
+	v := m.enforce(now, f)
+	v.Dropped, v.Delay = false, 0
+	return v
+}
+
+func (m *Policer) enforce(now uint64, f Frame) policy.Verdict {
 	m.now = max(m.now, now)
 	p, ok := parse(f)
 	if !ok {

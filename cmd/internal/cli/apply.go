@@ -17,9 +17,9 @@ import (
 
 func newApplyCommand() *cobra.Command {
 	var (
-		options     loader.Options
-		mostRemoved = math.MaxInt
-		fullDiff    bool
+		options           loader.Options
+		mostRemoved       = math.MaxInt
+		fullDiff, observe bool
 	)
 	cmd := &cobra.Command{
 		Use:   "apply DEV FILE",
@@ -29,6 +29,9 @@ or the new one. FILE is YAML or JSON, or "-" for standard input. It attaches the
 policer first if need be. Unchanged rules keep their buckets and counters.
 
 It prints what changed: + added, - removed, ~ changed, > moved.
+
+With --observe, the counters show what the policy would do, but every packet passes
+unchanged. Applying the file again without it keeps the counters and the regulars.
 
 With --confirm, the previous policy comes back unless 'policer confirm DEV' is run
 in time, even if the connection to this machine has dropped.`,
@@ -51,6 +54,7 @@ in time, even if the connection to this machine has dropped.`,
 			if err != nil {
 				return err
 			}
+			p.Observe = observe
 			warn(cmd, lockoutWarnings(args[0], p))
 			room := roomChange(args[0], options.MaxFlows)
 			change, err := applyGuarded(args[0], options, func(inForce *policy.Policy) error {
@@ -69,6 +73,7 @@ in time, even if the connection to this machine has dropped.`,
 		},
 	}
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "print what would change, and change nothing")
+	cmd.Flags().BoolVar(&observe, "observe", false, "meter and count as the policy says, but enforce nothing")
 	cmd.Flags().BoolVar(&fullDiff, "full-diff", false, "print every change, and not only the first 50 of each kind")
 	cmd.Flags().DurationVar(&options.ConfirmWithin, "confirm", 0, "put the previous policy back unless confirmed within `TIME`, such as 60s")
 	completeFlag(cmd, "confirm", "30s", "60s", "5m")

@@ -55,6 +55,13 @@ func announceAttach(cmd *cobra.Command, c *loader.Change) {
 		announcePlacement(cmd, c.Device)
 	}
 	announceQdisc(cmd, c)
+	announceObserving(cmd, c.Device)
+}
+
+func announceObserving(cmd *cobra.Command, d loader.Device) {
+	if d.Observing {
+		remark(cmd, "note: %s only observes, and enforces nothing until you run apply without --observe", d.Hook())
+	}
 }
 
 func announcePlacement(cmd *cobra.Command, d loader.Device) {

@@ -28,6 +28,7 @@ unchanged. Comments give the size of each burst that is a default or a time.`,
 			if p.Device.Unconfirmed {
 				remindToConfirm(cmd, p.Device.Hook(), p.Device.ConfirmIn.Round(time.Second))
 			}
+			announceObserving(cmd, p.Device)
 			if room := p.Device.MaxFlows; room != policy.DefaultMaxFlows {
 				remark(cmd, "note: %s has --max-flows %d, which the file does not hold", p.Device.Hook(), room)
 			}

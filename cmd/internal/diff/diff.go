@@ -31,6 +31,10 @@ var (
 // - removed, ~ changed and > moved.
 func Lines(before, after *policy.Policy, d Detail) []string {
 	var lines []string
+	if before.Observe != after.Observe {
+		state := map[bool]string{false: "enforced", true: "only observed"}
+		lines = append(lines, "~ policy: "+state[before.Observe]+" -> "+state[after.Observe])
+	}
 	if before.PassMalformed != after.PassMalformed {
 		fate := map[bool]string{false: "drop", true: "pass"}
 		lines = append(lines, "~ malformed: "+fate[before.PassMalformed]+" -> "+fate[after.PassMalformed])

@@ -14,6 +14,7 @@ var policerFamilies = []family{
 	gauge("info", "Always 1; the mode is native, generic or tc.", func(s *sink, h *hook) { s.put(1, label{"mode", string(h.Mode)}) }),
 	gauge("memory_bytes", "Kernel memory that the policer holds.", func(s *sink, h *hook) { s.put(float64(h.memory)) }),
 	gauge("unconfirmed", "1 while the policy awaits confirmation.", func(s *sink, h *hook) { s.flag(h.Unconfirmed) }),
+	gauge("observing", "1 while the policy is metered and counted, but not enforced.", func(s *sink, h *hook) { s.flag(h.Observing) }),
 	gauge("list_entries", "Live entries of a list.", func(s *sink, h *hook) {
 		for _, l := range h.lists {
 			s.put(float64(l.Entries), label{"list", l.Name})

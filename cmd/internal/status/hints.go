@@ -21,12 +21,19 @@ func (s *Status) Hints() []string {
 	if s.Only == "" { // a part of a policy cannot be judged
 		mistakes = review.Warnings(s.Policy, review.LinkOf(s.Device))
 	}
-	for _, hint := range slices.Concat(placement.Unshaped(s.Device), []string{s.unconfirmed(), s.overflow()}, placement.Warnings(s.Device), mistakes, []string{s.idleRules()}) {
+	for _, hint := range slices.Concat(placement.Unshaped(s.Device), []string{s.observing(), s.unconfirmed(), s.overflow()}, placement.Warnings(s.Device), mistakes, []string{s.idleRules()}) {
 		if hint != "" {
 			hints = append(hints, report.Text(hint))
 		}
 	}
 	return hints
+}
+
+func (s *Status) observing() string {
+	if !s.Observing {
+		return ""
+	}
+	return "nothing is enforced: these counters show what would be dropped, marked or delayed; run apply without --observe to enforce the policy"
 }
 
 func (s *Status) unconfirmed() string {

@@ -109,6 +109,9 @@ func (s *Status) Headline() string {
 	if s.Only != "" {
 		parts = []string{parts[0], "showing only " + s.Only}
 	}
+	if s.Observing {
+		parts = append(parts, "only observing")
+	}
 	parts = append(parts, report.Memory(s.Memory)+" of kernel memory")
 	return report.Text(s.Hook()) + ": " + strings.Join(parts, ", ")
 }
@@ -161,6 +164,7 @@ type statusJSON struct {
 	Mode           loader.Mode      `json:"mode"`
 	Fallback       string           `json:"fallback,omitempty"`
 	Memory         uint64           `json:"memory"`
+	Observing      bool             `json:"observing,omitempty"`
 	ConfirmSeconds *int             `json:"confirm_seconds,omitempty"`
 	Shaping        *bool            `json:"shaping,omitempty"`
 	report.CountersJSON
@@ -176,6 +180,7 @@ func WriteJSON(w io.Writer, all []*Status) error {
 		j := statusJSON{Interface: s.Name, Direction: s.Direction, Mode: s.Mode, Fallback: s.Fallback, Memory: s.Memory}
 		j.CountersJSON, j.Hints = report.NewCountersJSON(s.Policy, s.Counters), append([]string{}, s.Hints()...)
 		j.Lists, j.Levels = s.Lists, s.Levels
+		j.Observing = s.Observing
 		if s.Unconfirmed {
 			j.ConfirmSeconds = new(s.confirmSeconds())
 		}

@@ -221,6 +221,7 @@ const (
 	CFeatureUSES_FAIR_CHILDREN   CFeature = 33554432
 	CFeatureUSES_DELAYS          CFeature = 134217728
 	CFeatureUSES_CODEL           CFeature = 268435456
+	CFeatureUSES_OBSERVATION     CFeature = 536870912
 	CFeatureUSES_FRAME_FLAGS     CFeature = 2147483648
 )
 

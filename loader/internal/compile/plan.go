@@ -79,6 +79,7 @@ func New(r *record.Record, host Host, old *Previous) (*Plan, error) {
 	used := host.Features | when(r.Policy.DropsMalformed(), abi.CFeatureUSES_MALFORMED_DROP) |
 		when(len(r.Policy.Rules) > fewRules, abi.CFeatureUSES_MANY_RULES)
 	used |= when(len(r.Policy.Lists) > 0, abi.CFeatureUSES_LISTS)
+	used |= when(r.Policy.Observe, abi.CFeatureUSES_OBSERVATION)
 	p.chooseLayouts()
 	parallel.Each(len(all), func(i int) {
 		p.Rules[i] = compileRule(all[i], p.layout(i), r.MaxFlows, p.isGroup(i) || used&abi.CFeatureUSES_MANY_RULES == 0)

@@ -39,7 +39,7 @@ func NeedOf(p *policy.Policy) Need {
 	var deepest, total float64
 	for i := range p.Rules {
 		r := &p.Rules[i]
-		if r.Exceed.Do != policy.Delay || r.Observe {
+		if r.Exceed.Do != policy.Delay || r.Observe || p.Observe {
 			continue
 		}
 		wait := cmp.Or(r.MaxDelay, policy.DefaultMaxDelay)

@@ -31,6 +31,7 @@ func loadEverything(t *testing.T, object *abi.Object, without abi.CFeature) (*In
 		t.Fatal(err)
 	}
 	const all = ^uint32(0)
+	without |= abi.CFeatureUSES_OBSERVATION // which only takes code away
 	p.Usage = abi.CUsage{Features: all &^ uint32(without|abi.CFeatureUSES_FRAME_FLAGS), Meters: all, Routes: all}
 	in, err := load(p, r.AppendText(nil), nil, s)
 	if err == nil {

@@ -18,6 +18,7 @@ import (
 //
 //	max-flows  N
 //	malformed  pass
+//	observe
 //	fallback   "REASON"
 //	list       NAME  FILE
 //	rule       NAME  KEY  VALUE  ...
@@ -55,6 +56,9 @@ func (r *Record) AppendText(text []byte) []byte {
 	text = fmt.Appendf(text, "max-flows\t%d\n", r.MaxFlows)
 	if r.Policy.PassMalformed {
 		text = append(text, "malformed\tpass\n"...)
+	}
+	if r.Policy.Observe {
+		text = append(text, "observe\n"...)
 	}
 	if r.Fallback != "" {
 		text = fmt.Appendf(text, "fallback\t%q\n", r.Fallback)
@@ -131,6 +135,8 @@ func Parse(text string) (*Record, error) {
 			_, err = fmt.Sscan(rest, &r.MaxFlows)
 		case "malformed":
 			r.Policy.PassMalformed = rest == "pass"
+		case "observe":
+			r.Policy.Observe = true
 		case "fallback":
 			r.Fallback, err = strconv.Unquote(rest)
 		case "trial":
