@@ -12,15 +12,32 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
+/* Among many rules, a rule, its counters and its bucket are each out of cache. The table tells
+ * where the last two are, so that memory is asked for all three at once. */
+static __always_inline void fetch_state(const struct rule *r, const struct packet *p)
+{
+	__u64 offset = setting(state_addresses) + (__u64)p->rule * sizeof(__u32);
+
+	prefetch(r);
+	if (!in_table(&offset))
+		return;
+	__u64 address = *(const __u32 *)table_at(offset);
+	const void *counters = own_counters(address, p);
+	const void *set =
+		heap_at(address + (setting(last_cpu) + 1) * sizeof(struct counters) / UNIT_BYTES);
+
+	if (counters && set) {
+		prefetch(counters);
+		prefetch(set);
+	}
+}
+
 static __always_inline void prepare_to_meter(const struct rule *r, struct packet *p)
 {
+	if (uses(USES_MANY_RULES))
+		fetch_state(r, p);
 	if (likely(!uses(USES_SUPPLIED_CLOCK)))
 		p->now = bpf_ktime_get_ns();
-	/* Memory is then asked for the counters and the bucket at once. */
-	const struct counters *c = uses(USES_MANY_RULES) ? own_counters(r->counters, p) : NULL;
-
-	if (c)
-		prefetch(c);
 	if (uses(USES_BYTE_RATES))
 		p->cost_in_bytes = cost_in_bytes(r, p);
 	if (uses(USES_TRANSPORT_KEYS))
@@ -56,6 +73,8 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 		return act(frame, r, p, GREEN);
 	if (likely(answer == RED))
 		return act(frame, r, p, RED);
+	if (uses(USES_GROUPS) && answer == (RED | BY_GROUP))
+		return act(frame, r, p, RED | BY_GROUP);
 	return act(frame, r, p, unlikely(is_undecided(answer)) ? finish_walk(r, p) : answer);
 }
 

@@ -101,6 +101,8 @@ struct config {
 	__u64 hash_seed[MAX_KEY_WORDS][2];
 	__u64 table_bytes;
 	__u64 tree_steps;
+	/* Where in the table each rule's counters have their address, with USES_MANY_RULES. */
+	__u64 state_addresses;
 	__u64 last_cpu;
 	/* The end of the heap's first page, which may be a part of one or the size of several. */
 	__u64 last_direct_unit;

@@ -55,6 +55,11 @@ static __always_inline bool is_undecided(__u32 answer)
 	return (answer & COLOR_MASK) == UNDECIDED;
 }
 
+static __always_inline bool is_climbing(__u32 request)
+{
+	return request & (FIRST_CLIMB | SECOND_CLIMB);
+}
+
 static __always_inline bool only_looks(__u32 request, __u32 answer)
 {
 	return request & ONLY_LOOK && !(request & UNLESS_GUARANTEED && answer & WITHIN_GUARANTEE);

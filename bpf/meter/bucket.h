@@ -27,7 +27,9 @@ static __always_inline void set_debt(struct bucket *b, const struct limit *l, __
 
 	/* Most round rates are one token in so many nanoseconds, and need no division. */
 	if (num != 1 && debt) {
-		wait = (debt - 1) / num + 1;
+		/* A division of 32 bits takes a third of the time on many CPUs. */
+		wait = ((debt | num) >> 32 ? (debt - 1) / num : (__u32)(debt - 1) / (__u32)num) +
+		       1ULL;
 		offset = debt - wait * num;
 	}
 	*b = (struct bucket){ now + wait, offset };

@@ -97,6 +97,10 @@ __noinline __s32 cut_visit_key(const struct rule *r, struct packet *p)
 static __always_inline bool search_spill(const struct rule *r, struct packet *p, __u32 free_at_home)
 {
 	struct visit *v = &p->visit;
+	const __u8 *second = heap_at(spill_of(r, slot_size_of(r), v->hash, 1));
+
+	if (second)
+		prefetch(second);
 	__u32 free_left = search_set(r, p, spill_of(r, slot_size_of(r), v->hash, 0));
 
 	if (free_left >= HOLDS_FLOW)

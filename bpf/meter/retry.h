@@ -25,7 +25,7 @@ static __always_inline bool has_waited_enough(struct visit *v)
 /* Looks the level up afresh, since a try can fail for having met a later edit. */
 static __always_inline __u32 try_again(struct packet *p, __u32 tries)
 {
-	const struct rule *level = rule_at(p->level);
+	const struct rule *level = rule_at(is_climbing(p->visit.request) ? p->level : p->rule);
 	struct visit *v = &p->visit;
 
 	if (!level)

@@ -9,7 +9,8 @@
 #include "meter/anywhere.h"
 
 enum {
-	CACHE_LINE_BYTES = 64
+	CACHE_LINE_BYTES = 64,
+	INLINED_LEVELS = 3
 };
 
 /* Returns GREEN if the set can be read. */
@@ -33,49 +34,26 @@ static __always_inline __u32 open_home(const struct rule *r, const struct packet
 	return GREEN;
 }
 
-static __always_inline bool find_at_home(struct slot_size s, const struct key *k, struct place *at)
+static __always_inline bool find_slot(struct slot_size s, const struct key *k, struct place *at)
 {
 #pragma unroll
 	for (__u64 way = 0; way < WAYS; way++)
 		if (!s.key_words ||
-		    holds_key(slot_at(at->home.set, s, way), &at->home.set->tag[way], s, k))
+		    holds_key(slot_at(at->at.set, s, way), &at->at.set->tag[way], s, k))
 			return take_way(at, s, way);
 	return false;
 }
 
-static __always_inline void prefetch_set(__u32 address, struct slot_size s)
-{
-	const __u8 *set = heap_at(address);
-
-#pragma unroll
-	for (__u32 at = 0; at < set_units(s) * UNIT_BYTES; at += CACHE_LINE_BYTES)
-		if (set)
-			prefetch(set + at);
-}
-
-static __always_inline bool claim_at_home(const struct rule *r, struct slot_size s,
-					  const struct key *k, struct place *at)
+static __always_inline bool claim_at_home(struct slot_size s, struct place *at)
 {
 	/* Else the compiler holds on to each slot's address, and runs out of registers. */
 	barrier_var(at->home.set);
 	at->at.set = at->home.set;
-	/* A CPU that guesses this branch waits for the home set and the spill sets all at once. */
-	if (unlikely(at->now < at->home.set->spill_until)) {
-		/* Hashing again takes fewer registers than keeping the hash. */
-		struct key again = *k;
-
-		barrier_var(again.first);
-		barrier_var(again.rest);
-		__u64 hash = hash_of(&again, s);
-		__u32 left = spill_of(r, s, hash, 0), right = spill_of(r, s, hash, 1);
-
-		prefetch_set(left, s);
-		prefetch_set(right, s);
+	at->claims = true;
+	if (unlikely(at->now < at->home.set->spill_until))
 		return false;
-	}
 	__u64 free = free_ways(at->home.set, s, at->now);
 
-	at->claims = true;
 	return likely(free) && take_way(at, s, first_way(free));
 }
 
@@ -99,6 +77,30 @@ static __always_inline __u32 end_route(const struct rule *r, const struct packet
 	return settle(r, at, s, k, &m, request, color, is_plain);
 }
 
+/* A source that has spilled, as most have in a table of a million. */
+__noinline __s32 spill_route(const struct rule *r, struct packet *p, __u32 request)
+{
+	const struct slot_size s = { 1, 1 };
+	struct place at = {};
+	struct view other;
+	struct key k;
+
+	if (!r || !p || !cut_key(p, r, s, NULL, &k) || open_home(r, p, s, &k, &at) != GREEN)
+		return UNDECIDED;
+	__u64 hash = hash_of(&k, s);
+
+	if (!begin_reading(&at.at, spill_of(r, s, hash, 0)) ||
+	    !begin_reading(&other, spill_of(r, s, hash, 1)))
+		return UNDECIDED;
+	prefetch((__u8 *)other.set + CACHE_LINE_BYTES);
+	if (!find_slot(s, &k, &at) && (at.at = other, !find_slot(s, &k, &at)))
+		return UNDECIDED;
+	if (is_held(&at.at) || at.at.set->edit != r->edit)
+		return UNDECIDED;
+	at.now = larger(at.now, at.at.set->clock);
+	return end_route(r, p, s, &k, &at, request, ROUTE_ONE_WORD);
+}
+
 /* A flow that is found and one that is new each get a copy of the rest, with fewer branches. */
 static __always_inline __u32 follow_route(const struct rule *r, const struct packet *p,
 					  struct slot_size s, const struct key *k, __u32 request,
@@ -111,9 +113,9 @@ static __always_inline __u32 follow_route(const struct rule *r, const struct pac
 		return opened;
 	if (route == ROUTE_LEASED && unlikely(gives_leases(at.home.set, at.now)))
 		return UNDECIDED;
-	if (find_at_home(s, k, &at))
+	if (find_slot(s, k, &at))
 		return end_route(r, p, s, k, &at, request, route);
-	return claim_at_home(r, s, k, &at) ? end_route(r, p, s, k, &at, request, route) : UNDECIDED;
+	return claim_at_home(s, &at) ? end_route(r, p, s, k, &at, request, route) : UNDECIDED;
 }
 
 static __always_inline __u32 keyed_route(const struct rule *r, struct packet *p, __u64 buckets,
@@ -175,7 +177,7 @@ static __always_inline __u32 shape_at_home(const struct rule *r, struct packet *
 
 	if ((s.key_words && !cut_key(p, r, s, p->visit.other_words, &k)) ||
 	    open_home(r, p, s, &k, &at) != GREEN ||
-	    !(find_at_home(s, &k, &at) || claim_at_home(r, s, &k, &at)))
+	    !(find_slot(s, &k, &at) || claim_at_home(s, &at)))
 		return UNDECIDED;
 	return shape(r, p, s, &k, &at, request);
 }
@@ -191,16 +193,19 @@ __noinline __s32 shaper_route(const struct rule *r, struct packet *p, __u32 requ
 	return shape_at_home(r, p, (struct slot_size){ 2, r->key_words > 1 ? 2 : 1 }, request);
 }
 
-/* The two commonest routes can be inlined, which spares a packet the call. The verifier follows
- * each copy on its own, so few are. */
+/* The two commonest routes are inlined, which spares a packet the call. The verifier follows each
+ * copy on its own, so that is only for a rule and the lowest groups. */
 static __always_inline __u32 take_route(const struct rule *r, struct packet *p, __u32 request,
-					bool is_inlined)
+					__u32 height)
 {
 	if (can_wait(p))
 		return shaper_route(r, p, request);
-	if (likely(is_inlined && takes(r, ROUTE_ONE_WORD)))
-		return keyed_route(r, p, 1, 1, request, ROUTE_ONE_WORD);
-	if (is_inlined && takes(r, ROUTE_LEASED))
+	if (likely(height == 0 && takes(r, ROUTE_ONE_WORD))) {
+		__u32 answer = keyed_route(r, p, 1, 1, request, ROUTE_ONE_WORD);
+
+		return likely(answer != UNDECIDED) ? answer : (__u32)spill_route(r, p, request);
+	}
+	if (height < INLINED_LEVELS && takes(r, ROUTE_LEASED))
 		return leased_route(r, p, request);
 	return takes(r, ROUTE_UNMETERED) ? GREEN : any_route(r, p, request);
 }

@@ -18,7 +18,7 @@ static __always_inline bool has_parent(const struct rule *r)
 }
 
 static __always_inline __u32 visit(const struct rule *level, struct packet *p, __u32 request,
-				   bool is_inlined)
+				   __u32 height)
 {
 	__u32 answer;
 
@@ -27,14 +27,14 @@ static __always_inline __u32 visit(const struct rule *level, struct packet *p, _
 	else if (shares_out(level, request) && is_over_share(level, p, request))
 		return RED;
 	else
-		answer = take_route(level, p, request, is_inlined);
-	if (unlikely(is_undecided(answer)))
+		answer = take_route(level, p, request, height);
+	if (unlikely(answer != GREEN && is_undecided(answer)))
 		answer = meter_anywhere(level, p, request | (answer & COLLIDED));
 	return shares_out(level, request) ? (__u32)take_share(level, p, request, answer) : answer;
 }
 
 /* Visits the groups from p->level upwards. Returns GREEN, or else the answer that stopped it. */
-__noinline __s32 climb(struct packet *p, __u32 request)
+static __always_inline __u32 climb(struct packet *p, __u32 request, bool is_inlined)
 {
 	if (unlikely(!p))
 		return GREEN;
@@ -42,39 +42,61 @@ __noinline __s32 climb(struct packet *p, __u32 request)
 	for (__u32 height = 0; height < MAX_GROUP_LEVELS; height++) {
 		/* Else the compiler keeps what it derives from these on the stack. */
 		barrier_var(p);
-		barrier_var(request);
+		barrier_var(height);
 		const struct rule *group = rule_at(p->level);
 
 		if (unlikely(!group))
 			break;
-		__u32 answer = visit(group, p, request, height < 3);
+		__u32 answer = visit(group, p, request, is_inlined ? height : INLINED_LEVELS);
 
-		if (unlikely(is_undecided(answer)))
-			return answer;
-		if (unlikely(color_of(answer) == RED)) {
-			p->refuser = p->level;
-			return p->refusal = answer;
+		if (unlikely(answer != GREEN)) {
+			if (is_undecided(answer))
+				return answer;
+			if (color_of(answer) == RED) {
+				p->refuser = p->level;
+				return p->refusal = answer;
+			}
+			request |= answer & WITHIN_GUARANTEE ? IS_ASSURED : 0;
 		}
 		if (request & SECOND_CLIMB)
 			count_answer(group, p, answer & YELLOW, answer);
 		if (!(group->flags & RULE_HAS_PARENT))
 			break;
 		request &= ~IS_ANSWERED;
-		if (uses(USES_GUARANTEES))
-			request |= answer & WITHIN_GUARANTEE ? IS_ASSURED : 0;
-		p->child = p->level;
+		if (uses(USES_FAIR_CHILDREN))
+			p->child = p->level;
 		p->level = group->parent;
 	}
 	return GREEN;
 }
 
+/* The compiler knows the request in the two usual climbs, which spares them a third of their work.
+ */
+__noinline __s32 look_at_groups(struct packet *p)
+{
+	return climb(p, FIRST_CLIMB | ONLY_LOOK, true);
+}
+
+__noinline __s32 charge_groups(struct packet *p)
+{
+	return climb(p, SECOND_CLIMB, true);
+}
+
+__noinline __s32 climb_groups(struct packet *p, __u32 request)
+{
+	return climb(p, request, false);
+}
+
 static __always_inline __u32 climb_from(const struct rule *r, struct packet *p, __u32 request)
 {
 	if (!(request & IS_ANSWERED)) {
-		p->child = p->rule;
 		p->level = r->parent;
+		if (uses(USES_FAIR_CHILDREN))
+			p->child = p->rule;
 	}
-	return climb(p, request);
+	if (unlikely(request & (IS_ANSWERED | IS_ASSURED)))
+		return climb_groups(p, request);
+	return request & FIRST_CLIMB ? look_at_groups(p) : charge_groups(p);
 }
 
 static __always_inline __u32 refused_by_group(const struct packet *p, __u32 own)
@@ -86,21 +108,29 @@ static __always_inline __u32 refused_by_group(const struct packet *p, __u32 own)
 static __always_inline __u32 walk(const struct rule *r, struct packet *p, __u32 request,
 				  bool is_inlined)
 {
-	if (request & FIRST_CLIMB) {
-		__u32 above = has_parent(r) ? climb_from(r, p, request) : GREEN;
+	__u32 height = is_inlined ? 0 : INLINED_LEVELS;
 
-		if (unlikely(is_undecided(above)))
-			return above;
-		/* Under a flood on several CPUs, it is not worth asking the rule's own meter. */
-		if (above & DRY && !(r->flags & RULE_HAS_GUARANTEE))
-			return refused_by_group(p, 0);
-		request = above == GREEN ? 0 : ONLY_LOOK | UNLESS_GUARANTEED;
+	if (likely(!has_parent(r)))
+		return visit(r, p, request & IS_ANSWERED, height);
+	if (request & FIRST_CLIMB) {
+		__u32 above = climb_from(r, p, request);
+
+		request = 0;
+		if (unlikely(above != GREEN)) {
+			if (is_undecided(above))
+				return above;
+			/* Under a flood on several CPUs, it is not worth asking the rule's own
+			 * meter. */
+			if (above & DRY && !(r->flags & RULE_HAS_GUARANTEE))
+				return refused_by_group(p, 0);
+			request = ONLY_LOOK | UNLESS_GUARANTEED;
+		}
 	}
 	if (!(request & SECOND_CLIMB)) {
-		p->level = p->rule;
-		__u32 own = visit(r, p, request, is_inlined);
+		__u32 own = visit(r, p, request, height);
 
-		if (!has_parent(r) || color_of(own) == RED || unlikely(is_undecided(own)))
+		/* Red and undecided both have this bit. */
+		if (own & RED)
 			return own;
 		if (only_looks(request, own))
 			return refused_by_group(p, own);

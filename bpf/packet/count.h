@@ -30,9 +30,11 @@ static __always_inline struct counters *count_answer(const struct rule *level,
 	if (unlikely(!c))
 		return NULL;
 	count(c, outcome, p);
-	if (unlikely(answer & OVERFLOWED))
+	if (likely(!(answer & (OVERFLOWED | CONTENDED))))
+		return c;
+	if (answer & OVERFLOWED)
 		count(c, COUNT_OVERFLOW, p);
-	if (unlikely(answer & CONTENDED))
+	if (answer & CONTENDED)
 		count(c, COUNT_CONTENDED, p);
 	return c;
 }

@@ -114,7 +114,8 @@ struct packet {
 	__u32 cpu;
 	/* Picks the packets for a dump. It lasts from one to the next. */
 	__u32 dice;
-	/* The indexes of the rule that it met, of the level in hand, and of the one below that. */
+	/* The indexes of the rule that it met, of the group in hand, and of the level below that.
+	 */
 	__u32 rule, level, child;
 	/* The rule's answer, during the second climb. */
 	__u32 own_answer;

@@ -26,10 +26,14 @@ func (p *Plan) Table() ([]byte, *abi.Constants, error) {
 		p.Rules[i].OtherWords = offsets[p.layoutAt[i]]
 	}
 	data = p.appendSenderWords(data)
+	stateAddresses := len(data)
+	for i := 0; i < len(p.Rules) && len(p.Record.Policy.Rules) > fewRules; i++ {
+		data = append(data, abi.BytesOf(&p.Rules[i].Counters)...)
+	}
 	// All CPUs together may hold 1/512 of a burst.
 	const leaseShift = 9
 	c := &abi.Constants{Usage: p.Usage, KindsOffset: uint32(len(data)), Config: abi.CConfig{
-		TreeSteps: uint64(classifier.Depth + classifier.Trees), TableBytes: uint64(len(data)),
+		TreeSteps: uint64(classifier.Depth + classifier.Trees), TableBytes: uint64(len(data)), StateAddresses: uint64(stateAddresses),
 		LastCpu: uint64(p.cpus - 1), LastDirectUnit: uint64(p.Heap.FirstUnits - 1), Ious: uint64(p.IOUs),
 		LeaseShift: uint64(leaseShift + bits.Len32(p.cpus-1)),
 	}}
