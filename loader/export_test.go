@@ -4,12 +4,14 @@ import (
 	"errors"
 	"math"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/compile"
 	"github.com/xdp-policer/policer/loader/internal/heap"
 	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/loader/internal/instance"
@@ -88,4 +90,15 @@ func (s *Simulator) Writes(t *testing.T, index int) (writes int) {
 func (s *Simulator) Twin() (*Simulator, error) {
 	program, err := s.instance.Program.Clone()
 	return &Simulator{instance: &instance.Instance{Program: program}, setting: s.setting}, err
+}
+
+// IsAsCompiled reports whether compiling the whole record would give the rules that are in force.
+func (p *Policer) IsAsCompiled(t *testing.T) bool {
+	in := p.instance
+	cpus, _ := possibleCPUs()
+	plan, err := compile.New(in.Record, compile.Host{CPUs: cpus}, &compile.Previous{Policy: p.Policy, Rules: in.Rules, FirstUnits: in.Pages().FirstUnits()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return plan.PlaceInPlace() && slices.Equal(plan.Rules, in.Rules)
 }

@@ -79,7 +79,8 @@ func (w *writer) underFQ(next *policy.Policy, change func() error) (err error) {
 	}
 	before, need := w.longestWait(), fq.NeedOf(next)
 	if need == (fq.Need{}) {
-		if err := change(); err != nil {
+		// Rules that a narrow record leaves out may still need fq.
+		if err := change(); err != nil || w.current.IsNarrow() {
 			return err
 		}
 		// The change is in force. An fq that stays does no harm, and the next change removes it.
@@ -90,7 +91,7 @@ func (w *writer) underFQ(next *policy.Policy, change func() error) (err error) {
 	if w.installedFQ, err = w.qdiscs().Install(need, w.hook.Qdiscs()); err == nil || errors.Is(err, ErrCannotShape) {
 		err = change()
 	}
-	if err != nil && before == 0 {
+	if err != nil && before == 0 && !w.current.IsNarrow() {
 		_, _ = w.qdiscs().Remove(0)
 	}
 	return err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"reflect"
 	"slices"
 	"strings"
@@ -64,7 +65,7 @@ A LIST is one value or several with commas between.`,
 			if err := edit.check(); err != nil {
 				return err
 			}
-			change, err := loader.Update(edit.device, options, edit.applyTo)
+			change, err := edit.enforce(options)
 			if err != nil {
 				return err
 			}
@@ -110,6 +111,19 @@ func (e *ruleEdit) check() error {
 	}
 	e.reordered = e.reordered || e.values.edits != nil
 	return e.change(&policy.Rule{})
+}
+
+// enforce spares a large policy the decoding of its other rules, where only limits are given.
+func (e *ruleEdit) enforce(o loader.Options) (*loader.Change, error) {
+	isOther := func(f *keyFlag) bool {
+		return f.values != nil && !strings.HasSuffix(f.key.Name, "rate") && !strings.HasSuffix(f.key.Name, "burst")
+	}
+	if !slices.ContainsFunc(e.flags, isOther) && !e.reordered && !e.group && !e.moves() && o == (loader.Options{}) {
+		if change, err := loader.Retune(e.device, e.name, e.change); !errors.Is(err, errors.ErrUnsupported) {
+			return change, err
+		}
+	}
+	return loader.Update(e.device, o, e.applyTo)
 }
 
 func (e *ruleEdit) moves() bool { return e.first || e.before != "" }

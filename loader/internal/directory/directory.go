@@ -6,6 +6,7 @@ package directory
 import (
 	"bytes"
 	"hash/crc32"
+	"slices"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/record"
@@ -42,4 +43,23 @@ func Write(area, text []byte, of *record.Record) {
 		}
 	}
 	copy(area[len(area)-Size(0):], abi.BytesOf(&footer{linesEnd: offset, settingsEnd: endOfLine(), entries: uint32(len(entries))}))
+}
+
+// ReplaceLine gives an entry another line, with the same name and parent, if the area has room.
+func ReplaceLine(area []byte, entry int, line []byte) bool {
+	end := &abi.Overlay[footer](area[len(area)-Size(0):], 1)[0]
+	room := len(area) - Size(int(end.entries))
+	rows := abi.Overlay[row](area[room:], int(end.entries)+1)[entry:]
+	growth := rows[0].lineStart + uint32(len(line)) - rows[1].lineStart
+	if int(end.settingsEnd+growth) >= room {
+		return false
+	}
+	rest := slices.Clone(area[rows[1].lineStart:end.settingsEnd])
+	clear(area[rows[0].lineStart:end.settingsEnd])
+	copy(area[rows[0].lineStart:], slices.Concat(line, rest))
+	for i := range rows[1:] {
+		rows[1+i].lineStart += growth
+	}
+	end.settingsEnd += growth
+	return true
 }

@@ -42,10 +42,14 @@ func (h *Heap) LiveSlots(c *abi.CRule, now func() uint64) (iter.Seq[*Slot], erro
 // copySet reads a set as the program does, between two looks at its version. It
 // reports false for a set that was never written, or that never holds still.
 func copySet(into, memory []byte) bool {
-	const tries = 1000
+	// A virtual CPU can be paused for milliseconds while it holds the set.
+	const eagerTries, tries = 1000, 3000
 	head := &abi.Overlay[abi.CSet](memory, 1)[0]
 	from, to := abi.Overlay[uint64](memory, len(into)/8), abi.Overlay[uint64](into, len(into)/8)
-	for range tries {
+	for try := range tries {
+		if try > eagerTries {
+			time.Sleep(100 * time.Microsecond)
+		}
 		version := atomic.LoadUint32(&head.Version)
 		if version == 0 {
 			return false

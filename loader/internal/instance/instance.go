@@ -31,6 +31,8 @@ type Instance struct {
 
 	// windows are on the rules map, in place of Published, for reading a part.
 	windows *heap.Windows
+	// narrowedTo has the indexes of Rules in the whole policy, after Narrow.
+	narrowedTo []int
 }
 
 // Close does nothing for nil.

@@ -2,6 +2,7 @@ package instance
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -37,6 +38,9 @@ func Prepare(current *Instance, r *record.Record, s Setting) (*Instance, error) 
 			Policy: current.Record.Policy, Rules: current.Rules, FirstUnits: current.Pages().FirstUnits(), IOUs: current.Stamp.IOUs,
 			SpareAccounts: current.Stamp.SpareAccounts(current.Published),
 		}
+	}
+	if current.IsNarrow() {
+		return current, current.publishRule(r, old, s)
 	}
 	p, err := compile.New(r, s.Host, old)
 	if err != nil {
@@ -75,9 +79,22 @@ func rulesSpec(bytes int) *ebpf.MapSpec {
 	}
 }
 
-// publish replaces the rules map, whose size the program fixes. That is the one
-// step in which an edit takes effect, and it waits for an RCU grace period.
 func (in *Instance) publish(r *record.Record, text []byte, rules []abi.CRule, size int, now func() uint64) error {
+	err := in.replaceRules(size, now, func(memory []byte) error {
+		copy(in.Stamp.Rules(memory), rules)
+		copy(memory[in.Stamp.TextOffset:], text)
+		directory.Write(memory, text, r)
+		return nil
+	})
+	if err == nil {
+		in.Record, in.Rules = r, in.Stamp.Rules(in.Published)
+	}
+	return err
+}
+
+// replaceRules makes a new rules map, whose size the program fixes. That is the one
+// step in which an edit takes effect, and it waits for an RCU grace period.
+func (in *Instance) replaceRules(size int, now func() uint64, fill func(memory []byte) error) error {
 	table, err := ebpf.NewMap(rulesSpec(size))
 	if err != nil {
 		return err
@@ -87,19 +104,15 @@ func (in *Instance) publish(r *record.Record, text []byte, rules []abi.CRule, si
 	if err != nil {
 		return err
 	}
-	copy(memory[in.Stamp.TextOffset:], text)
-	directory.Write(memory, text, r)
-	stored := in.Stamp.Rules(memory)
-	copy(stored, rules)
-	editedAt := now()
-	for i := range rules {
-		if rules[i].EditedAt == compile.NotYetPublished {
+	err = fill(memory)
+	stored, editedAt := in.Stamp.Rules(memory), now()
+	for i := range stored {
+		if stored[i].EditedAt == compile.NotYetPublished {
 			stored[i].EditedAt = editedAt
 		}
 	}
 	heap.Unmap(memory)
-
-	if err := table.Freeze(); err != nil {
+	if err = cmp.Or(err, table.Freeze()); err != nil {
 		return err
 	}
 	if memory, err = heap.MapArray(table, unix.PROT_READ); err != nil {
@@ -110,6 +123,6 @@ func (in *Instance) publish(r *record.Record, text []byte, rules []abi.CRule, si
 		return err
 	}
 	heap.Unmap(in.Published)
-	in.Published, in.Record, in.Rules = memory, r, in.Stamp.Rules(memory)
+	in.Published = memory
 	return nil
 }

@@ -80,15 +80,20 @@ func (r *Record) AppendText(text []byte) []byte {
 func appendLines(text []byte, kind string, rules []policy.Rule) []byte {
 	return append(text, slices.Concat(parallel.Map(len(rules), func(first, end int) (lines []byte) {
 		for i := first; i < end; i++ {
-			lines = append(append(append(lines, kind...), '\t'), rules[i].Name...)
-			for key, value := range rules[i].Settings() {
-				lines = append(append(lines, '\t'), key...)
-				lines = append(append(lines, '\t'), value...)
-			}
-			lines = append(lines, '\n')
+			lines = AppendLine(lines, kind, &rules[i])
 		}
 		return lines
 	})...)...)
+}
+
+// AppendLine appends the line of a "rule" or a "group".
+func AppendLine(text []byte, kind string, rule *policy.Rule) []byte {
+	text = append(append(append(text, kind...), '\t'), rule.Name...)
+	for key, value := range rule.Settings() {
+		text = append(append(text, '\t'), key...)
+		text = append(append(text, '\t'), value...)
+	}
+	return append(text, '\n')
 }
 
 // NameIn is that of the rule or group on a line.
