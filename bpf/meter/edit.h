@@ -80,11 +80,16 @@ __noinline __s32 keep_schedule(struct bucket *b, const struct limit *before,
 	return true;
 }
 
-static __always_inline void convert_slot(const struct rule *r, struct bucket *slot, __u64 buckets,
-					 __u64 now)
+struct buckets {
+	struct bucket of[BUCKET_COUNT];
+};
+
+__noinline __s32 convert_slot(const struct rule *r, struct buckets *all, __u64 buckets, __u64 now)
 {
-	/* Else the compiler keeps the address of each limit on the stack. */
-	barrier_var(r);
+	if (!r || !all)
+		return 0;
+	struct bucket *slot = all->of;
+
 #pragma unroll
 	for (__u64 i = 0; i < BUCKET_COUNT; i++)
 		if (i < buckets && !(uses(USES_DELAYS) && r->longest_wait &&
@@ -97,6 +102,7 @@ static __always_inline void convert_slot(const struct rule *r, struct bucket *sl
 	if (r->meter == METER_RFC2697 &&
 	    debt_of(&slot[BUCKET_SECOND], l, now) < debt_of(&slot[BUCKET_COMMITTED], l, now))
 		slot[BUCKET_SECOND] = slot[BUCKET_COMMITTED];
+	return 0;
 }
 
 /* Does nothing if another CPU is at it, or has done it. Returns true if the set is the one ahead.
@@ -122,7 +128,7 @@ __noinline __s32 catch_up(const struct rule *r, __u32 address)
 		if (slot_full_at(slot, s) <= now)
 			continue;
 		if (missed == 1) {
-			convert_slot(r, slot, s.buckets, now);
+			convert_slot(r, (struct buckets *)slot, s.buckets, now);
 			continue;
 		}
 		/* The loader leaves a set this far behind only if it has had the time to fill. */

@@ -49,12 +49,14 @@ static __always_inline bool claim_at_home(struct slot_size s, struct place *at)
 	/* Else the compiler holds on to each slot's address, and runs out of registers. */
 	barrier_var(at->home.set);
 	at->at.set = at->home.set;
-	at->claims = true;
 	if (unlikely(at->now < at->home.set->spill_until))
 		return false;
 	__u64 free = free_ways(at->home.set, s, at->now);
 
-	return likely(free) && take_way(at, s, first_way(free));
+	if (unlikely(!free))
+		return false;
+	at->claims = true;
+	return take_way(at, s, first_way(free));
 }
 
 static __always_inline __u32 end_route(const struct rule *r, const struct packet *p,
@@ -77,32 +79,42 @@ static __always_inline __u32 end_route(const struct rule *r, const struct packet
 	return settle(r, at, s, k, &m, request, color, is_plain);
 }
 
-/* A source that has spilled, as most have in a table of a million. */
-__noinline __s32 spill_route(const struct rule *r, struct packet *p, __u32 request)
+static __always_inline bool find_spilled(const struct rule *r, struct slot_size s,
+					 const struct key *k, struct place *at)
+{
+	__u64 hash = hash_of(k, s);
+	struct view other;
+
+	if (!begin_reading(&at->at, spill_of(r, s, hash, 0)) ||
+	    !begin_reading(&other, spill_of(r, s, hash, 1)))
+		return false;
+	prefetch((__u8 *)other.set + CACHE_LINE_BYTES);
+	if (!find_slot(s, k, at)) {
+		at->at = other;
+		if (!find_slot(s, k, at))
+			return false;
+	}
+	at->now = larger(at->now, at->at.set->clock);
+	return !is_held(&at->at) && at->at.set->edit == r->edit;
+}
+
+/* For a key of one word. It also finds a flow that has spilled, as most have in a table of a
+ * million. */
+__noinline __s32 source_route(const struct rule *r, struct packet *p, __u32 request)
 {
 	const struct slot_size s = { 1, 1 };
 	struct place at = {};
-	struct view other;
 	struct key k;
 
 	if (!r || !p || !cut_key(p, r, s, NULL, &k) || open_home(r, p, s, &k, &at) != GREEN)
 		return UNDECIDED;
-	__u64 hash = hash_of(&k, s);
-
-	if (!begin_reading(&at.at, spill_of(r, s, hash, 0)) ||
-	    !begin_reading(&other, spill_of(r, s, hash, 1)))
+	if (!find_slot(s, &k, &at) && !claim_at_home(s, &at) && !find_spilled(r, s, &k, &at))
 		return UNDECIDED;
-	prefetch((__u8 *)other.set + CACHE_LINE_BYTES);
-	if (!find_slot(s, &k, &at) && (at.at = other, !find_slot(s, &k, &at)))
-		return UNDECIDED;
-	if (is_held(&at.at) || at.at.set->edit != r->edit)
-		return UNDECIDED;
-	at.now = larger(at.now, at.at.set->clock);
 	return end_route(r, p, s, &k, &at, request, ROUTE_ONE_WORD);
 }
 
 /* A flow that is found and one that is new each get a copy of the rest, with fewer branches. */
-static __always_inline __u32 follow_route(const struct rule *r, const struct packet *p,
+static __always_inline __u32 follow_route(const struct rule *r, struct packet *p,
 					  struct slot_size s, const struct key *k, __u32 request,
 					  enum route route)
 {
@@ -115,7 +127,9 @@ static __always_inline __u32 follow_route(const struct rule *r, const struct pac
 		return UNDECIDED;
 	if (find_slot(s, k, &at))
 		return end_route(r, p, s, k, &at, request, route);
-	return claim_at_home(s, &at) ? end_route(r, p, s, k, &at, request, route) : UNDECIDED;
+	if (claim_at_home(s, &at))
+		return end_route(r, p, s, k, &at, request, route);
+	return route == ROUTE_ONE_WORD ? (__u32)source_route(r, p, request) : UNDECIDED;
 }
 
 static __always_inline __u32 keyed_route(const struct rule *r, struct packet *p, __u64 buckets,
@@ -164,8 +178,6 @@ __noinline __s32 any_route(const struct rule *r, struct packet *p, __u32 request
 		return keyed_route(r, p, 1, 1, request, ROUTE_ONE_WORD_WINDOW);
 	if (takes(r, ROUTE_ONE_WORD_PAIR))
 		return keyed_route(r, p, 2, 1, request, ROUTE_ONE_WORD_PAIR);
-	if (takes(r, ROUTE_ONE_WORD))
-		return keyed_route(r, p, 1, 1, request, ROUTE_ONE_WORD);
 	return takes(r, ROUTE_LEASED) ? leased_route(r, p, request) : UNDECIDED;
 }
 
@@ -200,11 +212,9 @@ static __always_inline __u32 take_route(const struct rule *r, struct packet *p, 
 {
 	if (can_wait(p))
 		return shaper_route(r, p, request);
-	if (likely(height == 0 && takes(r, ROUTE_ONE_WORD))) {
-		__u32 answer = keyed_route(r, p, 1, 1, request, ROUTE_ONE_WORD);
-
-		return likely(answer != UNDECIDED) ? answer : (__u32)spill_route(r, p, request);
-	}
+	if (likely(takes(r, ROUTE_ONE_WORD)))
+		return height == 0 ? keyed_route(r, p, 1, 1, request, ROUTE_ONE_WORD) :
+				     (__u32)source_route(r, p, request);
 	if (height < INLINED_LEVELS && takes(r, ROUTE_LEASED))
 		return leased_route(r, p, request);
 	return takes(r, ROUTE_UNMETERED) ? GREEN : any_route(r, p, request);

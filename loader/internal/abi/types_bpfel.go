@@ -41,6 +41,7 @@ type CConfig struct {
 	HashSeed       [5][2]uint64
 	TableBytes     uint64
 	TreeSteps      uint64
+	StateAddresses uint64
 	LastCpu        uint64
 	LastDirectUnit uint64
 	Ious           uint64
