@@ -31,6 +31,9 @@ func TestAgreeOnShapers(t *testing.T) {
 	}, func(d *duel) {
 		for round := 1; round <= 3; round++ {
 			d.flood(1500*round, 12, 50)
+			must(d.t, d.kernel.Apply(d.now, d.policy))
+			must(d.t, d.model.Apply(d.now, d.policy))
+			d.flood(1500*round+500, 12, 50)
 			d.edit(false)
 		}
 	})

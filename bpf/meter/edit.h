@@ -38,6 +38,8 @@ __noinline __s32 convert_bucket(struct bucket *b, const struct limit *before,
 {
 	if (!b || !before || !after || !after->num)
 		return 0;
+	if (before->num == after->num && before->den == after->den && before->burst == after->burst)
+		return 0;
 	/* A guarantee that the edit added. */
 	if (!before->num) {
 		b->full_at = 0;

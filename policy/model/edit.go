@@ -76,6 +76,10 @@ func (s *size) converted(parts *big.Int, from *size) *big.Int {
 
 // keep takes over the tokens, or the debt, of another bucket, within one depth.
 func (b *bucket) keep(old *bucket) {
+	if b.partsPerToken.Cmp(old.partsPerToken) == 0 && b.partsPerNanosecond.Cmp(old.partsPerNanosecond) == 0 && b.depth.Cmp(old.depth) == 0 {
+		b.level.Set(&old.level)
+		return
+	}
 	if b.holdsPackets && old.level.Sign() < 0 {
 		b.keepSchedule(old)
 		return
