@@ -17,7 +17,7 @@ export PATH := $(PATH):/usr/sbin:/sbin
 
 go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/internal/cli.version=$(VERSION)'
 # Go compiles as the user, and runs only the result as root.
-as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_BINARY=$(CURDIR)/policer' \
+as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_DATA=$(POLICER_DATA)' 'POLICER_BINARY=$(CURDIR)/policer' \
 	'POLICER_RELEASED=$(shell go run ./cmd/internal/dev/release/path)'
 
 .PHONY: build generate test test-race test-kernels test-kubernetes test-ban-tools compare-shapers test-floods test-soak bench-dns test-protocol fuzz lint bench demo install binaries package image clean

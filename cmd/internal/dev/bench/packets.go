@@ -16,6 +16,7 @@ const (
 	lpmTrie    yardstick = "LPM lookup"
 	singleOne  yardstick = "one rule"
 	oneCPU     yardstick = "one CPU"
+	leastWork  yardstick = "floor"
 	otherBuild yardstick = "other build"
 )
 
@@ -34,6 +35,8 @@ type workload struct {
 	single string
 	// sweeps is how many packets a program gets from every source right before each timing.
 	sweeps int
+	// floor, unless nil, adds a program that only makes the same loads.
+	floor *floor
 }
 
 func packetExperiments(rounds int) []experiment {
@@ -55,9 +58,15 @@ func packetExperiments(rounds int) []experiment {
 		return plain(name, "per: src, rate: 100gbit"+settings, traffic{}, conforms, atMost)
 	}
 	// Buckets refill while the other programs run, so each round has to make the flows live again.
-	live := flood("1,000,000 live flows at 1pps", traffic{sources: 1_000_000}, 1, staysIn, 0.8)
-	live.sweeps = 2
+	live := flood("1,000,000 live flows at 1pps", traffic{sources: 1_000_000}, 1, staysIn, 0.7)
+	live.sweeps, live.floor = 2, floorAfterRule(2, 64<<20)
 	hosts := hostRules(100_000, ample)
+	subscribers := func(name string, cpus int) workload {
+		return workload{
+			name: name, policy: towers(5000), traffic: traffic{sources: 5000, cpus: cpus},
+			fate: passesGroups, against: clockOnly, atMost: 2.8, floor: floorAmong(5000, 3),
+		}
+	}
 
 	var all []experiment
 	add := func(section string, workloads ...workload) {
@@ -66,7 +75,7 @@ func packetExperiments(rounds int) []experiment {
 		}
 	}
 	add("One flow",
-		workload{name: "one IPv4 source, conforming", policy: oneRule(perSource), fate: conforms, against: clockOnly, atMost: 1.3, lruRate: 200e6},
+		workload{name: "one IPv4 source, conforming", policy: oneRule(perSource), fate: conforms, against: clockOnly, atMost: 1.3, lruRate: 200e6, floor: floorAfterRule(1, cacheLine)},
 		workload{name: "one IPv4 source, refused", policy: oneRule("per: src, rate: 1000pps"), fate: refused, against: clockOnly, atMost: 1.3, lruRate: 1000},
 		plain("one IPv6 source, conforming", perSource, traffic{ipv6: true}, conforms, 0),
 		plain("one IPv4 5-tuple, conforming", perFlow, traffic{}, conforms, 0),
@@ -89,7 +98,9 @@ func packetExperiments(rounds int) []experiment {
 	add("Many rules",
 		workload{name: "1,000 mixed rules, the last matching", policy: mixedRules(1000, perSource), fate: conforms, against: singleOne, single: oneRule(perSource), atMost: 1.3},
 		workload{name: "100,000 host rules, the last matching", policy: hosts, fate: conforms, against: singleOne, single: hostRules(1, ample), atMost: 1.3},
-		workload{name: "100,000 host rules, all matching", policy: hosts, traffic: traffic{sources: 100_000}, fate: matches, against: lpmTrie, atMost: 0.6},
+		workload{name: "100,000 host rules, all matching", policy: hosts, traffic: traffic{sources: 100_000}, fate: matches, against: lpmTrie, atMost: 0.55, floor: floorAmong(100_000, 1)},
+		subscribers("5,000 busy subscribers under two levels of fair groups", 1),
+		subscribers("5,000 busy subscribers under two levels of fair groups, two CPUs", 2),
 	)
 	add("Meters",
 		plain("one bucket for the rule", ample, traffic{}, conforms, 0),
@@ -161,6 +172,14 @@ func (w *workload) time(rounds int) ([]result, error) {
 		}
 		defer single.close()
 		field = append(field, contender{oneCPU, single.program})
+	}
+	if w.floor != nil {
+		least, err := w.floor.load()
+		if err != nil {
+			return nil, err
+		}
+		defer least.Close()
+		field = append(field, contender{leastWork, least.LeastWork})
 	}
 	if otherBinary != "" {
 		other, err := newPolicedBy(otherBinary, w.policy)

@@ -73,3 +73,17 @@ func hostRules(count uint32, settings string) string {
 	}
 	return text.String()
 }
+
+// towers has a subscriber for each of the harness's sources, a hundred under each tower, and all under one link.
+func towers(subscribers uint32) string {
+	var text strings.Builder
+	text.WriteString("groups:\n- {name: link, rate: 400gbit, fair: children}\n")
+	for n := range subscribers / 100 {
+		fmt.Fprintf(&text, "- {name: t%d, rate: 10gbit, fair: children, parent: link}\n", n)
+	}
+	text.WriteString("rules:\n")
+	for n := range subscribers {
+		fmt.Fprintf(&text, "- {name: s%d, match: {src: %v}, rate: 100mbit, parent: t%d}\n", n, source(n), n/100)
+	}
+	return text.String()
+}

@@ -6,8 +6,9 @@ import (
 )
 
 var (
-	allConform = fate{"conform, every one", func(r *reading, all uint64) bool { return r.last().Conform.Packets == all }}
-	floodGroup = fate{"be refused by the group", func(r *reading, all uint64) bool { return r.Groups[0].Exceed.Packets >= all/10*9 }}
+	allConform   = fate{"conform, every one", func(r *reading, all uint64) bool { return r.last().Conform.Packets == all }}
+	passesGroups = fate{"pass the top group", func(r *reading, all uint64) bool { return mostly(r.Groups[0].Conform.Packets, all) }}
+	floodGroup   = fate{"be refused by the group", func(r *reading, all uint64) bool { return r.Groups[0].Exceed.Packets >= all/10*9 }}
 )
 
 // sharedWorkloads has CPUs meet at one bucket: two of them, and all of a larger host's.
@@ -17,6 +18,7 @@ func sharedWorkloads() []workload {
 			name:    "16,777,216 sources under a " + name,
 			policy:  "groups: [{name: total, " + rate + "}]\n" + oneRule("per: src, rate: 1000pps, max-flows: 1048576, parent: total"),
 			traffic: traffic{sources: 1 << 24, cpus: cpus}, fate: f, against: clockOnly, atMost: atMost,
+			floor: floorAfterRule(2, 1<<20),
 		}
 	}
 	const beyondAllCPUs = "rate: 1000mpps"
