@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/loader/internal/record"
 )
 
@@ -29,7 +30,7 @@ func (w *writer) enforceOnTrial(r *record.Record, o Options) error {
 	}
 	// The operator needs the device's present name, to confirm by.
 	if now, err := byIndex(w.hook.Index, w.hook.Egress)(); err == nil {
-		w.hook.Name = now.Name
+		w.hook.Name = now[0].Name
 	}
 	return nil
 }
@@ -60,15 +61,15 @@ func Confirm(device string) error {
 // confirmed, or undoes it at its deadline. Run it in a process that outlives
 // the operator's connection. Without it, only the next writer undoes an overdue
 // change. The device goes by its index, which a rename leaves alone, and both
-// its hooks are watched.
+// its hooks are watched, with the devices that share their policers.
 func AwaitConfirm(ctx context.Context, ifindex int) error {
 	// Each look decodes the policy, which takes a while for a large one.
 	const lookEvery = 2 * time.Second
-	for {
+	for watched := [][]*hook.Hook{{hookAt(ifindex, false)}, {hookAt(ifindex, true)}}; ; {
 		wait, pending := lookEvery, false
 		var failure error
-		for _, egress := range []bool{false, true} {
-			switch left, err := watch(byIndex(ifindex, egress)); {
+		for i := range watched {
+			switch left, err := watchAny(&watched[i]); {
 			case errors.Is(err, errLockBusy):
 				wait, pending = 0, true
 			case err != nil:
@@ -88,9 +89,19 @@ func AwaitConfirm(ctx context.Context, ifindex int) error {
 	}
 }
 
+// watchAny watches a policer by the first of its hooks that still has the trial, and keeps those up to date.
+func watchAny(hooks *[]*hook.Hook) (left time.Duration, err error) {
+	for _, h := range *hooks {
+		if left, err = watch(again(h), hooks); left > 0 || err != nil && !errors.Is(err, ErrNoDevice) {
+			break
+		}
+	}
+	return left, err
+}
+
 // watch returns the time that a hook's trial has left. It takes the lock only to
 // end one, so that a writer of one hook does not delay the other's deadline.
-func watch(find hookFinder) (time.Duration, error) {
+func watch(find hookFinder, members *[]*hook.Hook) (time.Duration, error) {
 	s, err := openSite(find)
 	if err != nil {
 		return 0, err
@@ -100,6 +111,7 @@ func watch(find hookFinder) (time.Duration, error) {
 	if err != nil || t == nil {
 		return 0, err
 	}
+	*members = s.hooks()
 	if left := timeLeft(t); left > 0 {
 		return left, nil
 	}
@@ -126,7 +138,7 @@ func (w *writer) revertIfOverdue() (time.Duration, error) {
 func (w *writer) revert() error {
 	previous := w.current.Record.Trial.Previous
 	if previous == nil {
-		return w.detach()
+		return w.detach(w.members...)
 	}
 	return w.enforce(previous, Auto)
 }

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,6 +36,7 @@ func SplitHook(name string) (device string, direction Direction) {
 
 // Device describes a hook of a network device, and how its policer is attached.
 type Device struct {
+	// Name is as in "eth0,eth1" for several devices, and Index is then that of one of them.
 	Name  string
 	Index int
 	// Mode is empty for a device with no policer.
@@ -68,6 +70,20 @@ type Device struct {
 	// ChainedBy names a device with rx-gro-list on, of whose merged frames dscp and ecn mark only
 	// the first segment. It is set for a policy that marks, and only a [Change] looks beyond this device.
 	ChainedBy string
+	// Lags tells of one of the [Device.Members] that it still has the policy before the
+	// latest, because a change is under way or was killed. The next change mends that.
+	Lags bool
+
+	// A pointer keeps Device comparable.
+	members *[]Device
+}
+
+// Members describes each of several devices, in order of name. A single one is its own member.
+func (d Device) Members() []Device {
+	if d.members == nil {
+		return []Device{d}
+	}
+	return slices.Clone(*d.members)
 }
 
 // Hook is the name that this package's functions take: "eth0", or "eth0:egress".
@@ -80,41 +96,105 @@ func (d Device) Hook() string {
 
 // Lookup describes a hook as it is without a policer. It needs no privileges.
 func Lookup(device string) (Device, error) {
-	h, err := byName(device)()
+	named, err := byName(device)()
 	if err != nil {
 		return Device{}, err
 	}
-	return (&site{hook: h}).describe(&record.Record{}), nil
+	s := &site{}
+	for _, h := range named {
+		s.add(&member{hook: h}, nil)
+	}
+	s.member = s.members[0]
+	s.sort()
+	return s.describe(&record.Record{}), nil
+}
+
+// MembersOf describes the devices that are named, and those that share their policer. It reads no policy.
+func MembersOf(device string) ([]Device, error) {
+	s, err := openSite(byName(device))
+	if err != nil {
+		return nil, err
+	}
+	defer s.current.Close()
+	return s.describe(&record.Record{}).Members(), nil
 }
 
 // ErrNoDevice is matched by the error for a device that does not exist.
 var ErrNoDevice = hook.ErrNoDevice
 
-type hookFinder func() (*hook.Hook, error)
+// hookFinder returns at least one hook, and all of one direction.
+type hookFinder func() ([]*hook.Hook, error)
 
 func byName(name string) hookFinder {
-	return func() (*hook.Hook, error) {
-		device, direction := SplitHook(name)
-		found, err := hook.ByName(device)
-		if errors.Is(err, hook.ErrNoDevice) && strings.Contains(device, ":") {
+	return func() (hooks []*hook.Hook, err error) {
+		names, direction := SplitHook(name)
+		found, err := hook.ByNames(names)
+		switch {
+		case errors.Is(err, hook.ErrNoDevice) && strings.Contains(names, ":") && strings.Contains(names, ","):
+			err = fmt.Errorf("%w; the direction comes once, as in eth0,eth1:egress", err)
+		case errors.Is(err, hook.ErrNoDevice) && strings.Contains(names, ":"):
 			err = fmt.Errorf("%w; after a colon comes ingress or egress", err)
 		}
-		return &hook.Hook{Device: found, Egress: direction == Egress}, err
+		for _, device := range found {
+			hooks = append(hooks, &hook.Hook{Device: device, Egress: direction == Egress})
+		}
+		return hooks, err
 	}
 }
 
-func byIndex(index int, egress bool) hookFinder {
-	return func() (*hook.Hook, error) {
-		found, err := hook.ByIndex(index)
-		return &hook.Hook{Device: found, Egress: egress}, err
+func byIndex(index int, egress bool) hookFinder { return again(hookAt(index, egress)) }
+
+// hookAt is enough for again.
+func hookAt(index int, egress bool) *hook.Hook {
+	return &hook.Hook{Device: &hook.Device{Index: index}, Egress: egress}
+}
+
+// again finds hooks as they are now, whatever their names have become.
+func again(hooks ...*hook.Hook) hookFinder {
+	return func() (now []*hook.Hook, err error) {
+		for _, h := range hooks {
+			found, err := hook.ByIndex(h.Index)
+			if err != nil {
+				return nil, err
+			}
+			now = append(now, &hook.Hook{Device: found, Egress: h.Egress})
+		}
+		return now, nil
 	}
 }
 
+func indexesOf(hooks []*hook.Hook) (indexes []int) {
+	for _, h := range hooks {
+		indexes = append(indexes, h.Index)
+	}
+	return indexes
+}
+
+// describe gives several devices the largest frame, and each drawback, that any of them has.
 func (s *site) describe(r *record.Record) Device {
-	h := s.hook
+	need, members := s.needOf(r.Policy), make([]Device, len(s.members))
+	for i, m := range s.members {
+		members[i] = m.describe(r)
+		members[i].Shaping, members[i].Lags = m.describeShaping(need), s.lags(m)
+	}
+	d := members[slices.Index(s.members, s.member)]
+	if d.Fallback = r.Fallback; len(members) == 1 {
+		return d
+	}
+	d.Name, d.Lags, d.members = s.names(), false, &members
+	for _, m := range members {
+		d.LargestFrame, d.VLANOffload, d.Preceded = max(d.LargestFrame, m.LargestFrame), d.VLANOffload || m.VLANOffload, d.Preceded || m.Preceded
+		d.ChainedBy = cmp.Or(d.ChainedBy, m.ChainedBy)
+		d.Shaping.Lacks, d.Shaping.Tight = cmp.Or(d.Shaping.Lacks, m.Shaping.Lacks), cmp.Or(d.Shaping.Tight, m.Shaping.Tight)
+	}
+	return d
+}
+
+func (m *member) describe(r *record.Record) Device {
+	h := m.hook
 	d := Device{
 		Name: h.Name, Index: h.Index, Direction: Ingress, Kind: h.Kind, Ethernet: h.Ethernet,
-		Fallback: r.Fallback, MaxFlows: r.MaxFlows, LargestFrame: h.MTU, Preceded: s.preceded,
+		MaxFlows: r.MaxFlows, LargestFrame: h.MTU, Preceded: m.preceded,
 	}
 	if h.Egress {
 		d.Direction = Egress
@@ -123,11 +203,11 @@ func (s *site) describe(r *record.Record) Device {
 		const ethernetHeader = 14
 		d.LargestFrame += ethernetHeader
 	}
-	if s.current != nil {
-		d.Mode = Mode(s.slot.Mode())
+	if m.policed {
+		d.Mode = Mode(m.slot.Mode())
 	}
-	d.VLANOffload = s.slot != nil && s.slot.Mode() != hook.TC && h.StripsVLANTags()
-	d.SkipsStackedTags = s.slot != nil && h.Target(s.slot.Mode()).OldVLANPush
+	d.VLANOffload = m.slot != nil && m.slot.Mode() != hook.TC && h.StripsVLANTags()
+	d.SkipsStackedTags = m.slot != nil && h.Target(m.slot.Mode()).OldVLANPush
 	if d.Mode == TC && !h.Egress && marksIP(r.Policy) && h.ChainsSegments() {
 		d.ChainedBy = h.Name
 	}
@@ -135,7 +215,6 @@ func (s *site) describe(r *record.Record) Device {
 		ports, _ := h.Ports() // only for advice, and a change may already be in force
 		d.Ports = strings.Join(ports, " ")
 	}
-	d.Shaping = s.describeShaping(r.Policy)
 	d.Observing = r.Policy != nil && r.Policy.Observe
 	if r.Trial != nil {
 		d.Unconfirmed, d.ConfirmIn = true, max(timeLeft(r.Trial), 0)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/directory"
+	"github.com/xdp-policer/policer/loader/internal/record"
 	"github.com/xdp-policer/policer/loader/internal/sampler"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -70,19 +71,16 @@ type dumped struct {
 	sampler *sampler.Sampler
 }
 
-// StartDump begins a dump. A hook has one at a time.
+// StartDump begins a dump. A policer has one at a time.
 func StartDump(device string, o DumpOptions) (_ *Dump, err error) {
 	s, err := openPoliced(byName(device))
 	if err != nil {
 		return nil, err
 	}
+	d := &Dump{options: o, Device: s.describe(&record.Record{})}
 	s.current.Close()
-	d := &Dump{options: o}
-	if d.Device, err = Lookup(device); err != nil {
-		return nil, err
-	}
-	if d.lock, err = lockByte(s.hook, "dump-lock", 200*time.Millisecond); errors.Is(err, errLockBusy) {
-		err = fmt.Errorf("another dump is running on %s, and a hook has room for one", s.hook)
+	if d.lock, err = lockHooks(s.hooks(), "dump-lock", 200*time.Millisecond); errors.Is(err, errLockBusy) {
+		err = fmt.Errorf("another dump is running on %s, and a policer has room for one", s)
 	}
 	if err == nil {
 		err = d.open()

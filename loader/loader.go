@@ -8,6 +8,10 @@
 // A device is named as "eth0" or "eth0:ingress" for what it receives, and as
 // "eth0:egress" for what it sends. These two hooks share nothing.
 //
+// Several devices, as in "eth0,eth1" or "eth0,eth1:egress", get one policer, with one
+// set of buckets, lists and counters. The name of any of them then reaches it. A change
+// that needs a new program takes effect on one of them after another.
+//
 // Functions act in the network namespace of the calling thread, and the methods
 // of a [Namespace] in that one. All need CAP_SYS_ADMIN; those that change a
 // device need CAP_NET_ADMIN too. For want of these, they return an error that
@@ -19,6 +23,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -52,7 +57,7 @@ type Options struct {
 	DryRun bool
 	// ConfirmWithin makes the change provisional: see [AwaitConfirm].
 	ConfirmWithin time.Duration
-	// Index, unless zero, picks the device whatever its name has become. The name
+	// Index, unless zero, picks a single device whatever its name has become. The name
 	// then gives only the direction.
 	Index int
 }
@@ -62,7 +67,7 @@ type Change struct {
 	// Before is empty if the device had no policer. In After, shares of the
 	// link's speed have become rates.
 	Before, After *policy.Policy
-	// Attached tells that the device had no policer.
+	// Attached tells that the device, or one of several, had no policer.
 	Attached bool
 	// Reloaded tells that the change needed a new program, not just a map update.
 	Reloaded bool
@@ -108,14 +113,29 @@ func Update(device string, o Options, edit func(*policy.Policy) error) (*Change,
 }
 
 // Detach removes a device's policer, of whatever release. It does nothing if
-// there is none.
+// there is none. Devices that are not named keep a policer that they share.
 func Detach(device string) error {
-	w, err := beginWriting(byName(device))
+	named, err := byName(device)()
+	if err != nil {
+		return err
+	}
+	for _, h := range named {
+		err = errors.Join(err, detach(h))
+	}
+	return err
+}
+
+func detach(h *hook.Hook) error {
+	w, err := lockSite(again(h))
 	if err != nil {
 		return err
 	}
 	defer w.close()
-	return w.detach()
+	// This hook may be the only one to lead to the latest program.
+	if _, err := w.moveOn(w.those(func(m *member) bool { return m != w.member && w.lags(m) })); err != nil {
+		return err
+	}
+	return w.detach(w.member)
 }
 
 func update(device string, o Options, next func(*policy.Policy) (*policy.Policy, error)) (*Change, error) {
@@ -126,11 +146,18 @@ func update(device string, o Options, next func(*policy.Policy) (*policy.Policy,
 	if _, direction := SplitHook(device); o.Index != 0 {
 		find = byIndex(o.Index, direction == Egress)
 	}
-	w, err := beginWriting(find)
+	w, err := lockSite(find)
 	if err != nil {
 		return nil, err
 	}
 	defer w.close()
+	prepare := w.mend
+	if o.DryRun {
+		prepare = w.checkNoStray
+	}
+	if err := prepare(); err != nil {
+		return nil, err
+	}
 	return w.update(o, next)
 }
 
@@ -146,7 +173,7 @@ func (w *writer) update(o Options, next func(*policy.Policy) (*policy.Policy, er
 	if after.Policy, err = next(before.Policy); err != nil {
 		return nil, err
 	}
-	if err := after.Policy.SetLinkSpeed(w.hook.Speed()); err != nil {
+	if err := after.Policy.SetLinkSpeed(w.speed()); err != nil {
 		return nil, err
 	}
 	if err := after.Policy.Validate(); err != nil {
@@ -160,7 +187,7 @@ func (w *writer) update(o Options, next func(*policy.Policy) (*policy.Policy, er
 	if err != nil {
 		return nil, err
 	}
-	change := &Change{Before: before.Policy, After: after.Policy, Attached: w.current == nil, lists: &refills}
+	change := &Change{Before: before.Policy, After: after.Policy, Attached: len(w.newcomers()) > 0, lists: &refills}
 	switch w.reloaded = false; {
 	case o.DryRun:
 		err = checkSize(&after)

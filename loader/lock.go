@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,12 +21,10 @@ const (
 
 var errLockBusy = errors.New("another process is changing its policer")
 
-func lockHook(h *hook.Hook) (*os.File, error) { return lockByte(h, "lock", lockPatience) }
-
-// lockByte locks one byte of its direction's empty file, numbered by network namespace
-// and device. So no file is left behind for each device, and the lock dies with its
-// holder. The folder is root's alone, or any user could block every change.
-func lockByte(h *hook.Hook, name string, patience time.Duration) (*os.File, error) {
+// lockHooks locks a byte for each hook in its direction's empty file, numbered by network
+// namespace and device. So no file is left behind for each device, and the locks die with
+// their holder. The folder is root's alone, or any user could block every change.
+func lockHooks(hooks []*hook.Hook, name string, patience time.Duration) (*os.File, error) {
 	var namespace unix.Stat_t
 	if err := unix.Stat("/proc/thread-self/ns/net", &namespace); err != nil {
 		return nil, fmt.Errorf("identify the network namespace in /proc: %w", err)
@@ -34,23 +33,35 @@ func lockByte(h *hook.Hook, name string, patience time.Duration) (*os.File, erro
 		return nil, fmt.Errorf("make the lock: %w", err)
 	}
 	path := lockFolder + "/" + name
-	if h.Egress {
+	if hooks[0].Egress {
 		path += "-egress"
 	}
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("open the lock: %w", err)
 	}
-	place := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(uint32(namespace.Ino))<<31 | int64(h.Index), Len: 1}
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(lockRetry) {
-		switch err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &place); {
-		case err == nil:
-			return file, nil
-		case !errors.Is(err, unix.EAGAIN):
+	deadline := time.Now().Add(patience)
+	for _, h := range slices.SortedFunc(slices.Values(hooks), func(a, b *hook.Hook) int { return a.Index - b.Index }) {
+		if err := lockByte(file, int64(uint32(namespace.Ino))<<31|int64(h.Index), deadline); err != nil {
 			file.Close()
-			return nil, fmt.Errorf("take the lock: %w", err)
+			if errors.Is(err, errLockBusy) {
+				err = fmt.Errorf("gave up on %s after %v: %w", h, patience, err)
+			}
+			return nil, err
 		}
 	}
-	file.Close()
-	return nil, fmt.Errorf("gave up on %s after %v: %w", h, patience, errLockBusy)
+	return file, nil
+}
+
+func lockByte(file *os.File, offset int64, deadline time.Time) error {
+	for place := (unix.Flock_t{Type: unix.F_WRLCK, Start: offset, Len: 1}); ; time.Sleep(lockRetry) {
+		switch err := unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &place); {
+		case err == nil:
+			return nil
+		case !errors.Is(err, unix.EAGAIN):
+			return fmt.Errorf("take the lock: %w", err)
+		case time.Now().After(deadline):
+			return errLockBusy
+		}
+	}
 }

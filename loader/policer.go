@@ -3,7 +3,6 @@ package loader
 import (
 	"cmp"
 	"errors"
-	"fmt"
 
 	"golang.org/x/sys/unix"
 
@@ -32,22 +31,36 @@ type Policer struct {
 }
 
 // Devices lists the hooks that have a policer, as [Device.Hook] names them, with
-// each device's ingress first.
+// each device's ingress first. A policer on several devices is listed once, as "eth0,eth1".
 func Devices() ([]string, error) {
 	devices, err := hook.Devices()
 	if err != nil {
 		return nil, err
 	}
+	type hookID struct {
+		index  int
+		egress bool
+	}
 	var names []string
+	listed := map[hookID]bool{}
 	for _, device := range devices {
 		for _, egress := range []bool{false, true} {
+			if listed[hookID{device.Index, egress}] {
+				continue
+			}
 			s, err := openSite(byIndex(device.Index, egress))
 			switch {
 			case errors.Is(err, hook.ErrNoDevice):
 			case err != nil:
 				return nil, err
 			case s.current != nil:
-				names = append(names, s.hook.String())
+				if len(s.strays()) > 0 {
+					s.members = []*member{s.member}
+				}
+				for _, m := range s.members {
+					listed[hookID{m.hook.Index, egress}] = true
+				}
+				names = append(names, s.String())
 				s.current.Close()
 			}
 		}
@@ -75,10 +88,14 @@ func Open(device string) (_ *Policer, err error) {
 // openPoliced is openSite for a hook that must have a policer.
 func openPoliced(find hookFinder) (*site, error) {
 	s, err := openSite(find)
-	if err == nil && s.current == nil {
-		return nil, cmp.Or(s.checkNoForeignXDP(), fmt.Errorf("%s has %w", s.hook, ErrNotAttached))
+	if err != nil {
+		return nil, err
 	}
-	return s, err
+	if err := cmp.Or(s.checkPoliced(), s.checkNoStray()); err != nil {
+		s.current.Close()
+		return nil, err
+	}
+	return s, nil
 }
 
 func viewOf(in *instance.Instance, now func() uint64) *Policer {

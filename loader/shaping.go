@@ -23,14 +23,18 @@ type Shaping struct {
 	Tight string
 }
 
-func (s *site) qdiscs() fq.Device { return fq.Device{Name: s.hook.Name, Index: s.hook.Index} }
+func (m *member) qdiscs() fq.Device { return fq.Device{Name: m.hook.Name, Index: m.hook.Index} }
 
 func (s *site) checkShaping(p *policy.Policy) error {
 	if s.hook.Egress {
 		if fq.NeedOf(p) == (fq.Need{}) {
 			return nil
 		}
-		return s.qdiscs().Check()
+		var refusals error
+		for _, m := range s.members {
+			refusals = errors.Join(refusals, m.qdiscs().Check())
+		}
+		return refusals
 	}
 	if r := firstShaper(p); r != nil {
 		return fmt.Errorf("%s %w what it receives, as rule %s asks with exceed: delay: put the rule on the egress of the next device, as DEV:egress, "+
@@ -48,15 +52,19 @@ func firstShaper(p *policy.Policy) *policy.Rule {
 	return nil
 }
 
-func (s *site) describeShaping(p *policy.Policy) Shaping {
+// needOf takes a pass over the rules, which an ingress hook is spared.
+func (s *site) needOf(p *policy.Policy) fq.Need {
 	if !s.hook.Egress || p == nil {
-		return Shaping{}
+		return fq.Need{}
 	}
-	need := fq.NeedOf(p)
+	return fq.NeedOf(p)
+}
+
+func (m *member) describeShaping(need fq.Need) Shaping {
 	if need == (fq.Need{}) {
 		return Shaping{}
 	}
-	health, err := s.qdiscs().Inspect(need)
+	health, err := m.qdiscs().Inspect(need)
 	if err != nil {
 		health.Lacks = err.Error()
 	}
@@ -71,28 +79,44 @@ func (w *writer) longestWait() time.Duration {
 	return fq.NeedOf(w.current.Record.Policy).LongestWait
 }
 
-// underFQ runs a change to a policy. fq comes before the first packet is delayed and
-// goes after the last has left, so a kill at any point leaves none without it.
-func (w *writer) underFQ(next *policy.Policy, change func() error) (err error) {
+// underFQ runs a change to the policy of some members. fq comes before the first packet is
+// delayed and goes after the last has left, so a kill at any point leaves none without it.
+func (w *writer) underFQ(members []*member, next *policy.Policy, change func() error) (err error) {
 	if !w.hook.Egress {
 		return change()
 	}
-	before, need := w.longestWait(), fq.NeedOf(next)
+	before, need, old := w.longestWait(), fq.NeedOf(next), w.current
 	if need == (fq.Need{}) {
 		// Rules that a narrow record leaves out may still need fq.
 		if err := change(); err != nil || w.current.IsNarrow() {
 			return err
 		}
-		// The change is in force. An fq that stays does no harm, and the next change removes it.
-		w.removedFQ, _ = w.qdiscs().Remove(before)
+		for _, m := range members {
+			// The change is in force. An fq that stays does no harm, and the next change removes it.
+			removed, _ := m.qdiscs().Remove(before)
+			w.removedFQ = w.removedFQ || removed
+		}
 		return nil
 	}
-	// checkShaping has let a new policy by. One that is being put back must not be held up.
-	if w.installedFQ, err = w.qdiscs().Install(need, w.hook.Qdiscs()); err == nil || errors.Is(err, ErrCannotShape) {
+	if err = w.installFQ(members, need); err == nil {
 		err = change()
 	}
-	if err != nil && before == 0 && !w.current.IsNarrow() {
-		_, _ = w.qdiscs().Remove(0)
+	for _, m := range members {
+		if err != nil && (!m.policed || before == 0 && w.current == old && !old.IsNarrow()) {
+			_, _ = m.qdiscs().Remove(0)
+		}
 	}
 	return err
+}
+
+func (w *writer) installFQ(members []*member, need fq.Need) error {
+	for _, m := range members {
+		installed, err := m.qdiscs().Install(need, m.hook.Qdiscs())
+		// checkShaping has let a new policy by. One that is being put back must not be held up.
+		if err != nil && !errors.Is(err, ErrCannotShape) {
+			return err
+		}
+		w.installedFQ = w.installedFQ || installed
+	}
+	return nil
 }

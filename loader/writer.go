@@ -2,19 +2,20 @@ package loader
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/loader/internal/instance"
 	"github.com/xdp-policer/policer/loader/internal/record"
 	"github.com/xdp-policer/policer/policy"
 )
 
-// writer holds a hook's lock, and makes the changes to it.
+// writer holds the locks of all hooks of a policer, and makes the changes to it.
 type writer struct {
 	*site
 	lock *os.File
@@ -24,25 +25,49 @@ type writer struct {
 	reloaded, installedFQ, removedFQ bool
 }
 
+// beginWriting is for a command that attaches nothing, unless there is no policer at all.
 func beginWriting(find hookFinder) (*writer, error) {
-	h, err := find()
+	w, err := lockSite(find)
+	if err != nil {
+		return nil, err
+	}
+	if err = w.mend(); err == nil && w.current != nil {
+		err = w.checkPoliced()
+	}
+	if err != nil {
+		w.close()
+		return nil, err
+	}
+	return w, nil
+}
+
+// lockSite begins anew when it finds further members, since locks are taken in one order.
+func lockSite(find hookFinder) (*writer, error) {
+	named, err := find()
 	if err != nil {
 		return nil, err
 	}
 	if err := needCapabilities("changing a policer", unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN); err != nil {
 		return nil, err
 	}
-	lock, err := lockHook(h)
-	if err != nil {
-		return nil, err
+	for locked := named; ; {
+		lock, err := lockHooks(locked, "lock", lockPatience)
+		if err != nil {
+			return nil, err
+		}
+		// Another writer may have been at the devices while this one waited.
+		s, err := openSite(again(named...))
+		if err != nil {
+			lock.Close()
+			return nil, err
+		}
+		w := &writer{site: s, lock: lock}
+		if len(s.those(func(m *member) bool { return !slices.Contains(indexesOf(locked), m.hook.Index) })) == 0 {
+			return w, nil
+		}
+		locked = s.hooks()
+		w.close()
 	}
-	// Another writer may have been at the device while this one waited.
-	s, err := openSite(byIndex(h.Index, h.Egress))
-	if err != nil {
-		lock.Close()
-		return nil, err
-	}
-	return &writer{site: s, lock: lock}, nil
 }
 
 func (w *writer) close() {
@@ -53,8 +78,7 @@ func (w *writer) close() {
 // settled returns what is in force, once it is clear that a change may follow.
 func (w *writer) settled(o Options) (*record.Record, error) {
 	if w.current == nil {
-		var err error
-		w.slot, _, err = w.chooseSlot(o.Mode)
+		_, err := w.chooseSlots(o.Mode)
 		return &record.Record{Policy: &policy.Policy{}, MaxFlows: policy.DefaultMaxFlows}, err
 	}
 	if err := w.read(); err != nil {
@@ -71,41 +95,49 @@ func (w *writer) settled(o Options) (*record.Record, error) {
 		return nil, fmt.Errorf("the policer on %s runs in %s mode, and Linux cannot change that in one step: detach it first",
 			w.hook, w.slot.Mode())
 	}
-	return w.current.Record, nil
+	if newcomers := w.newcomers(); len(newcomers) > 0 && o.ConfirmWithin > 0 {
+		return nil, fmt.Errorf("%s would stay with the policer on %s even if the change were undone: attach it first, in a command of its own", newcomers[0].hook, w.hook)
+	}
+	_, err := w.chooseSlots(o.Mode)
+	return w.current.Record, err
 }
 
-// enforceIn puts a record in force in a slot, with fq as the record needs it.
-func (w *writer) enforceIn(slot hook.Slot, r *record.Record) error {
-	setting, err := settingFor(w.hook.Target(slot.Mode()))
+// enforceInSlots puts a record in force where each member's slot says, with fq as the record needs it.
+func (w *writer) enforceInSlots(r *record.Record) error {
+	setting, err := settingFor(w.hook.Target(w.slot.Mode()))
 	if err != nil {
 		return err
 	}
 	setting.KeepsProgram = w.keepsProgram
-	return w.underFQ(r.Policy, func() error {
+	if setting.Members, err = w.roster(); err != nil {
+		return err
+	}
+	return w.underFQ(w.members, r.Policy, func() error {
 		next, err := instance.Prepare(w.current, r, setting)
-		if err != nil || next == w.current {
+		switch {
+		case err != nil:
 			return explain(err)
+		case next == w.current:
+			return w.admit(w.newcomers())
 		}
-		return w.swap(slot, next)
+		return w.swap(next)
 	})
 }
 
-// swap takes next over. Either instance may be nil.
-func (w *writer) swap(slot hook.Slot, next *instance.Instance) error {
-	if err := slot.Replace(w.current.ProgramOrNil(), next.ProgramOrNil()); err != nil {
-		next.Close()
-		return err
-	}
-	w.current.Close()
-	w.current, w.slot, w.reloaded = next, slot, true
-	return nil
-}
-
-func (w *writer) detach() error {
-	return w.underFQ(&policy.Policy{}, func() error {
-		if w.current == nil {
-			return w.checkNoForeignXDP()
+// detach takes the policer off some of its members.
+func (w *writer) detach(leaving ...*member) error {
+	return w.underFQ(leaving, &policy.Policy{}, func() (err error) {
+		for _, m := range leaving {
+			if m.program != 0 {
+				err = errors.Join(err, m.replaceWith(nil))
+			} else {
+				err = errors.Join(err, m.checkNoForeignXDP())
+			}
 		}
-		return w.swap(w.slot, nil)
+		if len(w.newcomers()) == len(w.members) {
+			w.current.Close()
+			w.current = nil
+		}
+		return err
 	})
 }

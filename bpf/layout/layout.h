@@ -291,6 +291,8 @@ enum rule_flag {
 	RULE_FAIR_TO_SENDERS = 1 << 8,
 	RULE_FAIR_TO_CHILDREN = 1 << 9,
 	RULE_DELAYS = 1 << 12,
+	/* Other devices may have the next program, whose limits are in `before`. */
+	RULE_TAKES_SETS_BACK = 1 << 15,
 };
 
 /* The short cuts through the meter, each for one size of slot. */

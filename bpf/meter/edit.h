@@ -117,9 +117,12 @@ __noinline __s32 catch_up(const struct rule *r, __u32 address)
 		return 0;
 	struct slot_size s = address == r->sets ? SHARED_SLOT : slot_size_of(r);
 	__s32 missed = r->edit - edit_of(v.set);
+	bool takes_back = missed == -1 && r->flags & RULE_TAKES_SETS_BACK;
 
-	if (missed <= 0 || !lock(&v))
-		return missed < 0;
+	if (missed < 0 && !takes_back)
+		return true;
+	if (!missed || !lock(&v))
+		return false;
 	/* Packets that came while the edit was being published met the old limits. */
 	__u64 now = v.set->clock > r->edited_at ? v.set->clock : r->edited_at;
 
@@ -129,7 +132,7 @@ __noinline __s32 catch_up(const struct rule *r, __u32 address)
 
 		if (slot_full_at(slot, s) <= now)
 			continue;
-		if (missed == 1) {
+		if (missed <= 1) {
 			convert_slot(r, (struct buckets *)slot, s.buckets, now);
 			continue;
 		}

@@ -17,6 +17,9 @@ func newAttachCommand() *cobra.Command {
 that has the policer already, it keeps the policy. DEV polices what the device
 receives, and DEV:egress what it sends. Other tools' programs are left alone.
 
+Several devices, as in eth0,eth1 or eth0,eth1:egress, get one policer: one policy,
+with one set of buckets. Those that have no policer join the one that the rest have.
+
 Auto takes native XDP where the device suits it, and else tc, saying why. Many
 drivers reset the link when an XDP program comes or goes; tc mode never does.
 
@@ -24,7 +27,8 @@ Set and apply attach by themselves, so this is only needed to choose the mode or
 the room for flows beforehand.`,
 		Example: `  policer attach eth0
   policer attach eth0 --mode native --max-flows 1000000
-  policer attach veth0:egress`,
+  policer attach veth0:egress
+  policer attach eth0,eth1`,
 		Args:              operands("DEV"),
 		ValidArgsFunction: completeDevices,
 		RunE: func(cmd *cobra.Command, args []string) error {

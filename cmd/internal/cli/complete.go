@@ -2,6 +2,7 @@ package cli
 
 import (
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -38,13 +39,20 @@ func completeDevices(_ *cobra.Command, args []string, typed string) ([]string, c
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	var names []string
-	for _, d := range devices {
-		names = append(names, d.Name)
-		if strings.HasPrefix(typed, d.Name) {
-			names = append(names, d.Name+":"+string(loader.Egress))
-		}
-		if strings.HasPrefix(typed, d.Name+":") {
-			names = append(names, d.Name+":"+string(loader.Ingress))
+	// A comma may be part of a name, or come between two.
+	for _, earlier := range slices.Compact([]string{"", typed[:strings.LastIndex(typed, ",")+1]}) {
+		for _, d := range devices {
+			if slices.Contains(strings.Split(earlier, ","), d.Name) {
+				continue
+			}
+			name := earlier + d.Name
+			names = append(names, name)
+			if strings.HasPrefix(typed, name) {
+				names = append(names, name+":"+string(loader.Egress))
+			}
+			if strings.HasPrefix(typed, name+":") {
+				names = append(names, name+":"+string(loader.Ingress))
+			}
 		}
 	}
 	return startingWith(typed, names)

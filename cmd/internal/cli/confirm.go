@@ -60,7 +60,9 @@ func applyGuarded(device string, o loader.Options, edit func(*policy.Policy) err
 		return nil, err
 	}
 	defer leash.Close()
-	o.Index = watched.Index
+	if len(watched.Members()) == 1 {
+		o.Index = watched.Index
+	}
 	return loader.Update(device, o, edit)
 }
 

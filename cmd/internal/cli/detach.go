@@ -12,7 +12,7 @@ func newDetachCommand() *cobra.Command {
 		Short: "Take the policer off a device",
 		Long: `Detach takes the policer off one hook, DEV or DEV:egress, with its policy, buckets
 and counters. It also succeeds on a hook that has none. Other tools' programs are
-left alone.`,
+left alone. Of several devices that share a policer, those not named keep it.`,
 		Example: `  policer show eth0 > eth0.yaml   # to keep the policy
   policer detach eth0`,
 		Args:              operands("DEV"),

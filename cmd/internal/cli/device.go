@@ -40,12 +40,24 @@ func addDeviceFlags(cmd *cobra.Command, o *loader.Options) {
 	completeFlag(cmd, "max-flows")
 }
 
-// hooksOf lists the hooks that DEV stands for where several can be shown: both, unless it names one.
-func hooksOf(device string) []string {
-	if name, _ := loader.SplitHook(device); name != device {
-		return []string{device}
+// hooksOf lists the hooks that DEV stands for where several can be shown: each of
+// its devices in both directions, unless it names one.
+func hooksOf(device string) (hooks []string, err error) {
+	found, err := loader.Lookup(device)
+	if err != nil {
+		return nil, err
 	}
-	return []string{device, device + ":" + string(loader.Egress)}
+	directions := []loader.Direction{found.Direction}
+	if name, _ := loader.SplitHook(device); name == device {
+		directions = append(directions, loader.Egress)
+	}
+	for _, direction := range directions {
+		for _, m := range found.Members() {
+			m.Direction = direction
+			hooks = append(hooks, m.Hook())
+		}
+	}
+	return hooks, nil
 }
 
 // announceAttach remarks on an attach that a change of policy brought about.

@@ -27,6 +27,9 @@ func entryWarnings(device string, l *policy.List) []string {
 
 // lockoutWarnings are for a policy that is about to be applied.
 func lockoutWarnings(device string, p *policy.Policy) (warnings []string) {
+	if len(p.Lists) == 0 {
+		return nil
+	}
 	name, lifelines := lifelinesOf(device)
 	for _, l := range p.Lists {
 		if len(lifelines) == 0 || !review.DropsListed(p, l.Name) {
@@ -57,12 +60,20 @@ func entriesThatBeginToDrop(device, list string) (prefixes []netip.Prefix) {
 	return prefixes
 }
 
-// lifelinesOf returns a device's name, its subnets and its gateways.
+// lifelinesOf returns the name in DEV, and the subnets and gateways of all devices that share its policer.
 func lifelinesOf(device string) (name string, all []review.Lifeline) {
 	name, _ = loader.SplitHook(device)
-	link, err := netlink.LinkByName(name)
+	members, _ := loader.MembersOf(device)
+	for _, m := range members {
+		all = appendLifelines(all, m.Index)
+	}
+	return name, all
+}
+
+func appendLifelines(all []review.Lifeline, index int) []review.Lifeline {
+	link, err := netlink.LinkByIndex(index)
 	if err != nil {
-		return name, nil
+		return all
 	}
 	add := func(what string, ip net.IP, hostBits int) {
 		a, _ := netip.AddrFromSlice(ip)
@@ -85,5 +96,5 @@ func lifelinesOf(device string) (name string, all []review.Lifeline) {
 			add("subnet", a.IP, bits-ones)
 		}
 	}
-	return name, all
+	return all
 }

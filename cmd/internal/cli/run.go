@@ -32,6 +32,7 @@ policer_file_applied is 0.
 
 DEV may be "default", for the device of the default route, or a pattern such as
 'vnet*'. Each device that matches it, now or later, gets a policer of its own.
+Several, as in eth0,eth1, share one, which each joins when it is there.
 
 It serves /metrics and /healthz until it is stopped. Policing goes on after that.`,
 		Example: `  policer run eth0 /etc/policer/eth0.yaml

@@ -47,6 +47,9 @@ busy each group above is now.`,
 				nothing = report.Text(args[0]) + " has no policer"
 			}
 			all, unread := status.ReadEach(hooks, read)
+			if len(args) > 0 && unread == nil && len(all) > 0 && all[0].Only == "" {
+				remarkOnUnpoliced(cmd, hooks, all)
+			}
 			switch {
 			case len(all) == 0 && unread != nil:
 			case asJSON:
@@ -73,8 +76,17 @@ func hooksNamedOrAll(args []string) ([]string, error) {
 	if len(args) == 0 {
 		return loader.Devices()
 	}
-	_, err := loader.Lookup(args[0])
-	return hooksOf(args[0]), err
+	return hooksOf(args[0])
+}
+
+// remarkOnUnpoliced names the hooks that lack a policer, where others of their direction have one.
+func remarkOnUnpoliced(cmd *cobra.Command, hooks []string, all []*status.Status) {
+	for _, hook := range hooks {
+		_, direction := loader.SplitHook(hook)
+		if !status.Covers(all, hook) && slices.ContainsFunc(all, func(s *status.Status) bool { return s.Direction == direction }) {
+			remark(cmd, "the devices differ: %s has no policer", report.Text(hook))
+		}
+	}
 }
 
 // completeRulesAddresses offers the prefixes that the rules of a device name, on either hook.

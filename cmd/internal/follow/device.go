@@ -3,6 +3,9 @@ package follow
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -18,9 +21,23 @@ type device struct {
 	name    string
 	index   int
 	missing string
+	// For several devices, index is 0 and indexes has theirs, in a form that can be compared.
+	// Those that are there are policed, and absent is about one that is not.
+	indexes, absent string
 }
 
-// findDevice takes a name, or defaultDevice.
+func (d device) allIndexes() (all []int) {
+	if d.indexes == "" {
+		return []int{d.index}
+	}
+	for text := range strings.FieldsSeq(d.indexes) {
+		index, _ := strconv.Atoi(text) // findDevice wrote it
+		all = append(all, index)
+	}
+	return all
+}
+
+// findDevice takes a name, several with commas between them, or defaultDevice.
 func findDevice(name string) device {
 	if name == defaultDevice {
 		routed, err := deviceOfDefaultRoute()
@@ -30,10 +47,41 @@ func findDevice(name string) device {
 		name = routed
 	}
 	found, err := loader.Lookup(name)
+	var d device
+	if errors.Is(err, loader.ErrNoDevice) && strings.Contains(name, ",") {
+		present := slices.DeleteFunc(namesIn(name), func(one string) bool { return !exists(one) })
+		if d.absent = err.Error(); len(present) > 0 {
+			found, err = loader.Lookup(strings.Join(present, ","))
+		}
+	}
 	if err != nil {
 		return device{name: name, missing: err.Error()}
 	}
-	return device{name: found.Name, index: found.Index}
+	if d.name = found.Name; len(found.Members()) == 1 {
+		d.index = found.Index
+		return d
+	}
+	for _, m := range found.Members() {
+		d.indexes += strconv.Itoa(m.Index) + " "
+	}
+	return d
+}
+
+func exists(name string) bool {
+	_, err := loader.Lookup(name)
+	return err == nil
+}
+
+// namesIn takes "eth0,eth1" apart, whether the devices are there or not.
+func namesIn(name string) (names []string) {
+	found, err := loader.Lookup(name)
+	if err != nil || !strings.Contains(name, ",") {
+		return strings.Split(strings.ReplaceAll(name, " ", ""), ",")
+	}
+	for _, m := range found.Members() {
+		names = append(names, m.Name)
+	}
+	return names
 }
 
 // netWatch is a socket on which the kernel tells of changes. Listing hundreds of

@@ -80,6 +80,16 @@ type roster struct {
 	vacant  []*pair
 }
 
+// claim gives a device to a pair, unless an earlier pair has it. Of several, one must be free.
+func (r *roster) claim(p *pair, d device) (claimed bool) {
+	for _, index := range d.allIndexes() {
+		if id := (hookID{index, p.direction}); r.owners[id] == nil {
+			r.owners[id], claimed = p, true
+		}
+	}
+	return claimed || d.missing != ""
+}
+
 // New checks the pairs, and touches nothing yet.
 func New(pairs []Pair) (*Follower, error) {
 	f := &Follower{sources: map[string]*source{}, arrivals: semaphore.NewWeighted(appliesAtOnce), edits: semaphore.NewWeighted(appliesAtOnce)}
@@ -91,7 +101,7 @@ func New(pairs []Pair) (*Follower, error) {
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(f.pairs, func(q *pair) bool { return q.name == p.name && q.direction == p.direction }) {
+		if slices.ContainsFunc(f.pairs, p.overlaps) {
 			return nil, fmt.Errorf("%s is given twice, and can follow only one file", given.Hook)
 		}
 		f.pairs = append(f.pairs, p)
@@ -191,14 +201,14 @@ func (f *Follower) search(ctx context.Context, queue *semaphore.Weighted) (err e
 	for _, p := range f.pairs {
 		before := len(r.keepers)
 		for _, d := range p.devices(all) {
-			at, id := post{pair: p}, hookID{d.index, p.direction}
-			if d.missing == "" && r.owners[id] != nil {
+			at := post{pair: p}
+			if !r.claim(p, d) {
 				continue
 			}
 			if p.kind == byPattern {
 				at.index = d.index
 			}
-			r.owners[id], r.devices[at], r.keepers[at] = p, d, last.keepers[at]
+			r.devices[at], r.keepers[at] = d, last.keepers[at]
 			if r.keepers[at] == nil {
 				r.keepers[at] = f.startKeeper(ctx, p, d, queue)
 			}

@@ -96,6 +96,9 @@ func (k *keeper) run(ctx context.Context, queue *semaphore.Weighted) {
 		if queue, retry = k.follower.edits, nil; failure != nil && o.missing == "" {
 			retry = time.After(wait)
 		}
+		if failure == nil && o.absent != "" {
+			failure = errors.New(o.absent)
+		}
 		told.tell(k.describe(o.device, failure))
 		k.publish(o.device, o.current && failure == nil)
 	}

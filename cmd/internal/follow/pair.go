@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -12,7 +13,7 @@ import (
 )
 
 // Pair gives a file to a hook. In the place of the device's name, Hook may have
-// "default" or a shell's pattern.
+// several names, "default" or a shell's pattern.
 type Pair struct{ Hook, Path string }
 
 // kind is how a pair names its devices. Where several pairs match one, the lowest kind has it.
@@ -43,8 +44,19 @@ func newPair(hook string, s *source) (*pair, error) {
 		if _, err := path.Match(p.name, ""); err != nil || strings.ContainsAny(p.name, ":/") {
 			return nil, fmt.Errorf("%q is no pattern of devices: write one as 'vnet*', 'eth[0-3]' or 'ppp?:egress'", hook)
 		}
+		if strings.Contains(p.name, ",") && !strings.Contains(p.name, "[") {
+			return nil, fmt.Errorf("%q mixes a pattern, whose devices each get a policer, with a comma, which gives devices one policer: give each pattern its own FILE", hook)
+		}
 	}
 	return p, nil
+}
+
+func (p *pair) overlaps(q *pair) bool {
+	if p.direction != q.direction || p.kind != byName || q.kind != byName {
+		return p.direction == q.direction && p.name == q.name
+	}
+	theirs := namesIn(q.name)
+	return slices.ContainsFunc(namesIn(p.name), func(name string) bool { return slices.Contains(theirs, name) })
 }
 
 func (p *pair) hookOn(device string) string {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/xdp-policer/policer/cmd/internal/status"
@@ -55,6 +56,16 @@ func (e *Exporter) gather(files []File) ([]*hook, error) {
 			expected = append(expected, f.Hook)
 		}
 	}
+	// A policer on several devices is reported once, whichever of them are expected.
+	for _, name := range policed {
+		if members := membersOf(name); len(members) > 1 {
+			for i := range expected {
+				if !slices.ContainsFunc(membersOf(expected[i]), func(m string) bool { return !slices.Contains(members, m) }) {
+					expected[i] = name
+				}
+			}
+		}
+	}
 	if e.OnlyExpected {
 		policed = slices.DeleteFunc(policed, func(name string) bool { return !slices.Contains(expected, name) })
 	}
@@ -69,6 +80,21 @@ func (e *Exporter) gather(files []File) ([]*hook, error) {
 		}
 	}
 	return hooks, nil
+}
+
+// membersOf lists the hooks in a name such as "eth0,eth1:egress".
+func membersOf(hook string) (members []string) {
+	if !strings.Contains(hook, ",") {
+		return []string{hook}
+	}
+	found, err := loader.Lookup(hook)
+	if err != nil {
+		return []string{hook}
+	}
+	for _, m := range found.Members() {
+		members = append(members, m.Hook())
+	}
+	return members
 }
 
 func (e *Exporter) readInto(h *hook, name string) {

@@ -22,7 +22,23 @@ func Notes(d loader.Device) []string {
 
 // Warnings hold for as long as the policer stays where it is.
 func Warnings(d loader.Device) []string {
-	return slices.DeleteFunc([]string{precededWarning(d), bridgeWarning(d), modeWarning(d)}, func(s string) bool { return s == "" })
+	var all, distinct []string
+	for _, m := range d.Members() {
+		all = append(all, lagWarning(m), precededWarning(m), bridgeWarning(m), modeWarning(m))
+	}
+	for _, warning := range append(all, modeWarning(d)) {
+		if warning != "" && !slices.Contains(distinct, warning) {
+			distinct = append(distinct, warning)
+		}
+	}
+	return distinct
+}
+
+func lagWarning(d loader.Device) string {
+	if !d.Lags {
+		return ""
+	}
+	return fmt.Sprintf("the devices differ: %[1]s still has the previous policy, as a change is under way or was killed; 'policer attach %[1]s' finishes it", d.Hook())
 }
 
 // lostNative tells a fallback that the operator may be able to undo from one that the kind of device dictates.

@@ -75,13 +75,16 @@ func ReadInParts(device string, take func(*Status)) error {
 	return nil
 }
 
-// ReadEach reads those of the devices that have a policer. Its error covers the
+// ReadEach reads the policers that the devices have, each once. Its error covers the
 // devices that it could not read, which do not keep it from returning the rest.
 // A rule or address need be known on one of them.
 func ReadEach(devices []string, read func(device string) (*Status, error)) ([]*Status, error) {
 	var all []*Status
 	var errs, unknown []error
 	for _, device := range devices {
+		if Covers(all, device) {
+			continue
+		}
 		switch s, err := read(device); {
 		case err == nil:
 			all = append(all, s)
@@ -95,6 +98,13 @@ func ReadEach(devices []string, read func(device string) (*Status, error)) ([]*S
 		errs = append(errs, unknown...)
 	}
 	return all, errors.Join(errs...)
+}
+
+// Covers reports whether one of the policers is on a hook.
+func Covers(all []*Status, hook string) bool {
+	return slices.ContainsFunc(all, func(s *Status) bool {
+		return slices.ContainsFunc(s.Members(), func(m loader.Device) bool { return m.Hook() == hook })
+	})
 }
 
 // Headline names the device and sums up its policer.

@@ -26,6 +26,33 @@ type Stamp struct {
 	// IOUs is the heap address of the device's IOU rows.
 	IOUs uint32
 	_    uint32
+	// Policer is a random number that each program hands on to the next, and Generation counts them.
+	Policer, Generation uint64
+	Members             Members
+}
+
+// MostMembers is how many devices one policer can be on.
+const MostMembers = 64
+
+// Members are the devices for which a program was loaded. It is zero for a single one, whose
+// program stays valid when the device changes its namespace, and perhaps its index.
+type Members struct {
+	// Namespace is the cookie of the one in which the indexes hold.
+	Namespace uint64
+	Index     [MostMembers]uint32
+}
+
+// Several tells that there are any.
+func (m *Members) Several() bool { return m.Index[0] != 0 }
+
+// Indexes lists them.
+func (m *Members) Indexes() (indexes []int) {
+	for _, index := range m.Index {
+		if index != 0 {
+			indexes = append(indexes, int(index))
+		}
+	}
+	return indexes
 }
 
 // Layout is the layout that this release writes.

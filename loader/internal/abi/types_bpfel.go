@@ -410,6 +410,7 @@ const (
 	CRuleFlagRULE_FAIR_TO_SENDERS  CRuleFlag = 256
 	CRuleFlagRULE_FAIR_TO_CHILDREN CRuleFlag = 512
 	CRuleFlagRULE_DELAYS           CRuleFlag = 4096
+	CRuleFlagRULE_TAKES_SETS_BACK  CRuleFlag = 32768
 )
 
 type CSample struct {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/safchain/ethtool"
@@ -51,6 +52,47 @@ func ByName(name string) (*Device, error) {
 		return nil, fmt.Errorf("look up device %q: %w", name, err)
 	}
 	return found[0], nil
+}
+
+// ByNames looks up a device or, if none has that name, each of several with commas between them.
+func ByNames(names string) (found []*Device, err error) {
+	whole, err := ByName(names)
+	if !errors.Is(err, ErrNoDevice) || !strings.Contains(names, ",") {
+		return []*Device{whole}, err
+	}
+	for pieces := strings.Split(names, ","); len(pieces) > 0; {
+		d, taken, err := byLongestName(pieces)
+		if err != nil {
+			return nil, err
+		}
+		if pieces = pieces[taken:]; !slices.ContainsFunc(found, func(earlier *Device) bool { return earlier.Index == d.Index }) {
+			found = append(found, d)
+		}
+	}
+	return found, nil
+}
+
+// byLongestName allows for commas in a device's own name.
+func byLongestName(pieces []string) (d *Device, taken int, err error) {
+	for taken = min(len(pieces), unix.IFNAMSIZ); ; taken-- {
+		name := strings.TrimSpace(strings.Join(pieces[:taken], ","))
+		if taken > 1 && len(name) >= unix.IFNAMSIZ {
+			continue
+		}
+		if d, err = ByName(name); taken == 1 || !errors.Is(err, ErrNoDevice) {
+			return d, taken, err
+		}
+	}
+}
+
+// NamespaceCookie identifies the network namespace. Unlike its inode's number, it is never given to another.
+func NamespaceCookie() (uint64, error) {
+	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	if err != nil {
+		return 0, fmt.Errorf("identify the network namespace: %w", err)
+	}
+	defer unix.Close(socket)
+	return unix.GetsockoptUint64(socket, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
 }
 
 // ByIndex looks a device up by its number, which a rename leaves alone.

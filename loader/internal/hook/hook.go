@@ -55,6 +55,17 @@ func (h *Hook) Target(mode Mode) Target {
 	return Target{TC: mode == TC, Egress: h.Egress, BareIP: h.bareIP || mixed, Mixed: mixed, OldVLANPush: mode == TC && !h.Egress && hasOldVLANPush()}
 }
 
+// Carries says in words how the targets of two hooks can differ.
+func (h *Hook) Carries() string {
+	switch t := h.Target(TC); {
+	case t.Mixed:
+		return "the packets of other devices"
+	case t.BareIP:
+		return "bare IP packets"
+	}
+	return "Ethernet frames"
+}
+
 func hasOldVLANPush() bool {
 	const mended = 6<<16 | 12<<8
 	version, _ := features.LinuxVersionCode() // 0, and so old, where it is unknown
@@ -131,6 +142,9 @@ func (r *RefusalError) Error() string {
 }
 
 func (r *RefusalError) Unwrap() error { return r.cause }
+
+// Device is the name of the one that refused.
+func (r *RefusalError) Device() string { return r.hook.Name }
 
 // Reason prefers the kernel's own words to the error number's.
 func (r *RefusalError) Reason() string {

@@ -64,9 +64,15 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 	}
 	in := &Instance{Maps: map[string]*ebpf.Map{}, Stamp: abi.Stamp{
 		Magic: [8]byte([]byte(abi.Magic)), Layout: abi.Layout, Object: s.Object.Sum(), Usage: p.Usage, IOUs: p.IOUs,
-		TextOffset: uint64(len(p.Rules) * abi.SizeOf[abi.CRule]()),
+		TextOffset: uint64(len(p.Rules) * abi.SizeOf[abi.CRule]()), Members: s.Members,
 	}}
 	defer in.CloseOnError(&err)
+	if old != nil {
+		in.Stamp.Policer, in.Stamp.Generation = old.Stamp.Policer, old.Stamp.Generation+1
+	}
+	if in.Stamp.Policer == 0 {
+		_, _ = rand.Read(abi.BytesOf(&in.Stamp.Policer)) // never fails
+	}
 	var oldPages heap.Pages
 	if old == nil {
 		_, _ = rand.Read(abi.BytesOf(&in.Stamp.HashSeed)) // never fails

@@ -18,8 +18,9 @@ import (
 
 // Setting is where a program is to run.
 type Setting struct {
-	Object *abi.Object
-	Host   compile.Host
+	Object  *abi.Object
+	Host    compile.Host
+	Members abi.Members
 	// Now reads the clock that the program meters by.
 	Now func() uint64
 	// KeepsProgram makes a change that needs a new program fail, with ErrNeedsProgram.
@@ -64,7 +65,7 @@ func Prepare(current *Instance, r *record.Record, s Setting) (*Instance, error) 
 }
 
 func (in *Instance) isOf(s Setting) bool {
-	return in.Stamp.Layout == abi.Layout && in.Stamp.Object == s.Object.Sum()
+	return in.Stamp.Layout == abi.Layout && in.Stamp.Object == s.Object.Sum() && in.Stamp.Members == s.Members
 }
 
 func (in *Instance) hasRoom(text []byte) bool {

@@ -17,6 +17,7 @@ const (
 	singleOne  yardstick = "one rule"
 	oneCPU     yardstick = "one CPU"
 	leastWork  yardstick = "floor"
+	oneDevice  yardstick = "one device"
 	otherBuild yardstick = "other build"
 )
 
@@ -84,6 +85,7 @@ func packetExperiments(rounds int) []experiment {
 		plain("one IPv6 5-tuple, refused", "per: flow, rate: 1000pps", traffic{ipv6: true}, refused, 1.6),
 		plain("one source on two CPUs, refused", "per: src, rate: 1000pps", traffic{cpus: 2}, refused, 1.5),
 		plain("one source on two CPUs, conforming", perSource, traffic{cpus: 2}, conforms, 0),
+		workload{name: "one source, a policer on two devices", policy: oneRule(perSource), fate: conforms, against: oneDevice, atMost: 1.05},
 	)
 	add("Many flows",
 		flood("1,000 sources at 1000pps", traffic{sources: 1000}, 1000, matches, 0),
@@ -141,7 +143,11 @@ func (w *workload) time(rounds int) ([]result, error) {
 		return nil, err
 	}
 	defer h.Close()
-	subject, err := newPoliced(w.policy)
+	newSubject := newPoliced
+	if w.against == oneDevice {
+		newSubject = newPolicedOnTwo
+	}
+	subject, err := newSubject(w.policy)
 	if err != nil {
 		return nil, err
 	}
@@ -165,13 +171,13 @@ func (w *workload) time(rounds int) ([]result, error) {
 		defer single.close()
 		field = append(field, contender{singleOne, single.program})
 	}
-	if w.against == oneCPU {
+	if w.against == oneCPU || w.against == oneDevice {
 		single, err := newPoliced(w.policy)
 		if err != nil {
 			return nil, err
 		}
 		defer single.close()
-		field = append(field, contender{oneCPU, single.program})
+		field = append(field, contender{w.against, single.program})
 	}
 	if w.floor != nil {
 		least, err := w.floor.load()

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os/exec"
 	"strings"
 
 	"github.com/cilium/ebpf"
+	"github.com/vishvananda/netlink"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
 	"github.com/xdp-policer/policer/loader"
@@ -20,6 +22,18 @@ type policed struct {
 
 func newPoliced(text string) (*policed, error) {
 	return policedBy(func(bed *testbed.Bed) error { return applyText(bed, text) })
+}
+
+// newPolicedOnTwo has the policer on a second device too.
+func newPolicedOnTwo(text string) (*policed, error) {
+	return policedBy(func(bed *testbed.Bed) error {
+		second := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "b1"}, PeerName: "a1"}
+		parsed, err := parse(text)
+		if err := cmp.Or(err, bed.Inside.Netlink.LinkAdd(second)); err != nil {
+			return err
+		}
+		return apply(bed.Inside, testbed.Device+","+second.Name, parsed)
+	})
 }
 
 // otherBinary, unless empty, is another build whose program is timed beside this one's.
