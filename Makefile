@@ -20,7 +20,7 @@ go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/interna
 as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_DATA=$(POLICER_DATA)' 'POLICER_BINARY=$(CURDIR)/policer' \
 	'POLICER_RELEASED=$(shell go run ./cmd/internal/dev/release/path)'
 
-.PHONY: build generate test test-race test-kernels test-kubernetes test-ban-tools compare-shapers test-floods test-soak bench-dns test-protocol fuzz lint bench demo install binaries package image clean
+.PHONY: build generate test test-race test-kernels test-reboot test-kubernetes test-ban-tools compare-shapers test-floods test-soak bench-dns test-protocol fuzz lint bench demo install binaries package image clean
 
 build:
 	$(go_build) -o . ./cmd/policer ./cmd/policer-cni
@@ -46,6 +46,9 @@ test-race:
 test-kernels:
 	go run ./cmd/internal/dev/kernels -kernel $(KERNELS)
 	go run ./cmd/internal/dev/kernels -kernel 6.1 -cpus 4 -possible-cpus 255 -run OnALargerHost ./cmd/internal/dev/e2e
+
+test-reboot:
+	go run ./cmd/internal/dev/kernels -kernel 6.1 -reboot
 
 test-ban-tools: build
 	go test -count=1 -tags long -exec "$(as_root)" -v -run 'TestRecipeFor' ./cmd/internal/dev/e2e

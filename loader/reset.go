@@ -46,10 +46,7 @@ func (p *Policer) reset(name string, only []netip.Prefix) (flows, bans int, err 
 		tables = append(tables, c)
 	}
 	if len(only) == 0 {
-		// The shared set has the guarantee too, and the flows that overflow.
-		shared := *c
-		shared.KeyWords, shared.SlotBuckets, shared.Ban = 0, uint8(abi.CBucketIndexBUCKET_COUNT), 0
-		tables = append(tables, &shared)
+		tables = append(tables, c.SharedSet())
 	}
 
 	writable := heap.Open(p.instance.Pages(), unix.PROT_READ|unix.PROT_WRITE)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The types that bpf2go writes out in Go. It finds only those that a variable reaches. */
 
-#include "layout/layout.h"
+#include "layout/restore.h"
 
 const struct {
 	enum constant constant;
@@ -26,6 +26,7 @@ const struct {
 	struct counters counters;
 	struct rule rule;
 	struct sweep sweep;
+	struct restoring restoring;
 	struct probe probe;
 	struct dump_request dump_request;
 	struct sample sample;

@@ -142,8 +142,10 @@ __noinline __s32 catch_up(const struct rule *r, __u32 address)
 			if (i < s.buckets && r->limit[i].num)
 				slot[i].full_at = 0;
 	}
+	/* A ban that was restored may be longer than any that this rule has given. */
 	if (s.key_words && v.set->spill_until > now)
-		v.set->spill_until = now + r->longest_refill;
+		v.set->spill_until =
+			larger(now + r->longest_refill, r->ban ? v.set->spill_until : 0);
 	v.set->clock = now;
 	/* A CPU that borrows may set SET_OWES meanwhile. */
 	__sync_fetch_and_add(&v.set->edit, missed);

@@ -18,6 +18,7 @@ import (
 type runFlags struct {
 	options  loader.Options
 	listen   string
+	state    string
 	exporter metrics.Exporter
 }
 
@@ -49,6 +50,7 @@ It serves /metrics and /healthz until it is stopped. Policing goes on after that
 	}
 	addListenFlag(cmd, &f.listen)
 	cmd.Flags().BoolVar(&f.exporter.OnlyExpected, "own-metrics", false, "serve the metrics of each DEV alone, where another process serves the host's")
+	cmd.Flags().StringVar(&f.state, "state", "", "restore each policer from this `folder`, and save it there every five minutes and at the end")
 	addRulesFlag(cmd, &f.exporter.Rules)
 	addDeviceFlags(cmd, &f.options)
 	return cmd
@@ -68,6 +70,9 @@ func (f *runFlags) newFollower(cmd *cobra.Command, args []string) (*follow.Follo
 	}
 	follower.Options = f.options
 	follower.Failed = func(err error) { remark(cmd, "not applied: %v", err) }
+	follower.StateFolder = f.state
+	follower.StateFailed = func(err error) { remark(cmd, "%v", err) }
+	follower.Restored = func(hook string, r *loader.Restored) { _ = reportRestore(cmd, report.Text(hook)+": ", r) }
 	// Policing must not depend on whether the log can be written.
 	follower.Changed = func(c *loader.Change) {
 		if follower.Several() {

@@ -50,6 +50,10 @@ type Follower struct {
 	// Changed and Failed are told what happens, one call at a time. A failure that lasts is told once.
 	Changed func(*loader.Change)
 	Failed  func(error)
+	// StateFolder, unless empty, keeps each hook's saved state. Restored and StateFailed are told of that.
+	StateFolder string
+	Restored    func(hook string, r *loader.Restored)
+	StateFailed func(error)
 
 	pairs   []*pair
 	sources map[string]*source
@@ -138,7 +142,11 @@ func (f *Follower) Start(ctx context.Context, reload <-chan os.Signal) error {
 // Wait lets the changes that are under way end, once the context of [Follower.Start] is done.
 // It gives up on one that hangs, since a process may exit at any step of a change.
 func (f *Follower) Wait() {
-	const patience = 5 * time.Second
+	patience := 5 * time.Second
+	if f.StateFolder != "" {
+		// Kubernetes allows 30 s.
+		patience = 25 * time.Second
+	}
 	ended := make(chan struct{})
 	go func() { f.running.Wait(); close(ended) }()
 	select {

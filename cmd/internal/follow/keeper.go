@@ -35,6 +35,8 @@ type keeper struct {
 
 	// settled is the policy that the keeper last left in force, on whichever device.
 	settled *policy.Policy
+	// restored is the device whose policer has been given its saved state.
+	restored device
 }
 
 func (f *Follower) startKeeper(ctx context.Context, p *pair, d device, queue *semaphore.Weighted) *keeper {
@@ -69,11 +71,16 @@ func (k *keeper) run(ctx context.Context, queue *semaphore.Weighted) {
 		retry   <-chan time.Time
 		wait    time.Duration
 	)
+	saves := time.Tick(saveInterval)
+	defer k.save()
 	for told := (complaint{failed: k.follower.fail}); ; {
 		last := o
 		select {
 		case <-ctx.Done():
 			return
+		case <-saves:
+			k.save()
+			continue
 		case <-retry:
 			wait = min(2*wait, slowestRetry)
 		case o = <-k.orders:
@@ -85,6 +92,8 @@ func (k *keeper) run(ctx context.Context, queue *semaphore.Weighted) {
 				told.last = ""
 			}
 			if last.device != (device{}) && o.device != last.device {
+				// The state follows the default route.
+				k.save()
 				queue = k.follower.arrivals
 			}
 		}
@@ -92,6 +101,7 @@ func (k *keeper) run(ctx context.Context, queue *semaphore.Weighted) {
 			return
 		}
 		failure = k.enforce(o)
+		k.restore(o.device)
 		queue.Release(1)
 		if queue, retry = k.follower.edits, nil; failure != nil && o.missing == "" {
 			retry = time.After(wait)
@@ -144,6 +154,9 @@ func (k *keeper) apply(d device, p *policy.Policy) error {
 	options.Index = d.index
 	change, err := loader.Apply(k.pair.hookOn(d.name), p, options)
 	if err == nil {
+		if change.Attached {
+			k.restored = device{}
+		}
 		k.pair.lastGood.Store(p)
 		k.follower.announce(change)
 	}

@@ -22,6 +22,10 @@ var ErrOverwritesInput = errors.New("is an input, and would be overwritten")
 // Write makes the file at path, unless that is one of the inputs. The file takes
 // its name only once it is complete, so a failure leaves what had that name before.
 func Write(path string, inputs []fs.FileInfo, write func(io.Writer) error) error {
+	return writeBy(replace, path, inputs, write)
+}
+
+func writeBy(replace func(string, fs.FileMode, func(io.Writer) error) error, path string, inputs []fs.FileInfo, write func(io.Writer) error) error {
 	existing, err := os.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -58,8 +62,12 @@ func replace(path string, mode fs.FileMode, write func(io.Writer) error) error {
 }
 
 func fill(file *os.File, write func(io.Writer) error) error {
+	return cmp.Or(buffered(file, write), file.Close())
+}
+
+func buffered(file *os.File, write func(io.Writer) error) error {
 	buffer := bufio.NewWriterSize(file, 64<<10)
-	return cmp.Or(write(buffer), buffer.Flush(), file.Close())
+	return cmp.Or(write(buffer), buffer.Flush())
 }
 
 // removeOnSignal ends the process itself, since the command may be blocked on its input.

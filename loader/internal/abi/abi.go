@@ -10,10 +10,11 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -type constant -type feature -type placeholder -type field -type list_constant -type list_key -type family -type bucket_index -type meter -type deed -type rule_flag -type route -type counter_index -type usage -type config -type key_word -type set -type bucket -type lease -type iou -type iou_row -type counters -type counter -type rule -type limit -type action -type sweep -type probe -type fair_constant -type drain -type scale -type family_head -type family_member -type fairness -type sender_word -type regular_set -type dump_request -type sample -output-stem types C ../../../bpf/layout/types.c -- -I../../../bpf -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
+//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -type constant -type feature -type placeholder -type field -type list_constant -type list_key -type family -type bucket_index -type meter -type deed -type rule_flag -type route -type counter_index -type usage -type config -type key_word -type set -type bucket -type lease -type iou -type iou_row -type counters -type counter -type rule -type limit -type action -type sweep -type saved_flow -type restoring -type probe -type fair_constant -type drain -type scale -type family_head -type family_member -type fairness -type sender_word -type regular_set -type dump_request -type sample -output-stem types C ../../../bpf/layout/types.c -- -I../../../bpf -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
 //go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -no-global-types xdp ../../../bpf/xdp.c -- -I../../../bpf -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
 //go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -no-global-types tc ../../../bpf/tc.c -- -I../../../bpf -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
 //go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -no-global-types sweep ../../../bpf/sweep.c -- -I../../../bpf -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
+//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target bpfel -no-global-types restore ../../../bpf/restore.c -- -I../../../bpf -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
 
 // The heap's measures.
 const (
@@ -45,6 +46,8 @@ var (
 	TC  = newObject(loadTc, _TcBytes)
 	// Sweep attaches to no hook. It brings idle buckets up to their rule's latest edit.
 	Sweep = newObject(loadSweep, _SweepBytes)
+	// Restore attaches to none either. It merges saved buckets into a rule's.
+	Restore = newObject(loadRestore, _RestoreBytes)
 )
 
 func newObject(load func() (*ebpf.CollectionSpec, error), elf []byte) *Object {

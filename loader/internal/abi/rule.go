@@ -31,6 +31,13 @@ func (c *CRule) BucketUnits() uint32 {
 	return shared + ((c.HomeSets+c.SpillSets)*c.SetUnits()+shared-1)/shared*shared
 }
 
+// SharedSet returns the rule as if it had only its shared set, which has the guarantee too, and the flows that overflow.
+func (c *CRule) SharedSet() *CRule {
+	shared := *c
+	shared.KeyWords, shared.SlotBuckets, shared.Ban = 0, uint8(CBucketIndexBUCKET_COUNT), 0
+	return &shared
+}
+
 // MulDiv divides a*b by c. The quotient must fit.
 func MulDiv(a, b, c uint64) (quotient, remainder uint64) {
 	high, low := bits.Mul64(a, b)

@@ -343,6 +343,17 @@ type CRegularSet struct {
 	Usage          [8]uint32
 }
 
+type CRestoring struct {
+	_      structs.HostLayout
+	Zero   uint64
+	Now    uint64
+	Next   uint64
+	Count  uint64
+	Rule   CRule
+	Packet [512]uint8
+	Flow   [1024]CSavedFlow
+}
+
 type CRoute uint32
 
 const (
@@ -429,6 +440,14 @@ type CSample struct {
 	TagProtocol uint16
 	Outcome     uint16
 	Flags       uint16
+}
+
+type CSavedFlow struct {
+	_        structs.HostLayout
+	Key      [5]uint64
+	Bucket   [3]CBucket
+	Family   uint32
+	IsPlaced uint32
 }
 
 type CScale struct {

@@ -93,3 +93,11 @@ func (l *KeyLayout) Fields(key []uint64) (field [abi.CFieldFIELD_COUNT]uint64) {
 	}
 	return field
 }
+
+// Cut makes a key of some fields, as the program does.
+func (l *KeyLayout) Cut(family abi.CFamily, field *[abi.CFieldFIELD_COUNT]uint64) (key [abi.CConstantMAX_KEY_WORDS]uint64) {
+	for i, word := range l.word[:l.words] {
+		key[i] = field[word.Field] & word.Mask[family/abi.CFamilyFAMILY_IPV6%2]
+	}
+	return key
+}

@@ -145,7 +145,7 @@ func (s *Slot) held(i int) int64 {
 	if c.Window != 0 || s.missedEdits <= 0 {
 		return tokensIn(s.buckets[i], limit, max(s.now, s.clock))
 	}
-	if s.missedEdits > 1 || s.buckets[i].FullAt <= edited || s.now > edited+c.LongestRefill {
+	if s.missedEdits > 1 || c.Before[i].Num == 0 || s.buckets[i].FullAt <= edited || s.now > edited+c.LongestRefill {
 		return int64(limit.Burst)
 	}
 	gained, _ := abi.MulDiv(max(s.now, edited)-edited, limit.Num, limit.Den)

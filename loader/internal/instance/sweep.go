@@ -21,7 +21,7 @@ func (in *Instance) sweep(edited []*abi.CRule, s Setting) error {
 		return err
 	}
 	defer scratch.Close()
-	loaded, err := in.loadSweep(scratch, s)
+	loaded, err := in.loadOverHeap(abi.Sweep, abi.Constants{Scratch: scratch}, s)
 	if err != nil {
 		return err
 	}
@@ -37,13 +37,12 @@ func (in *Instance) sweep(edited []*abi.CRule, s Setting) error {
 	return nil
 }
 
-func (in *Instance) loadSweep(scratch *ebpf.Map, s Setting) (*ebpf.Collection, error) {
+// loadOverHeap loads a program that attaches to no hook, and works on the instance's sets.
+func (in *Instance) loadOverHeap(object *abi.Object, c abi.Constants, s Setting) (*ebpf.Collection, error) {
 	pages := in.Pages()
-	c := abi.Constants{
-		Config: abi.CConfig{LastDirectUnit: uint64(pages.FirstUnits() - 1)}, Usage: abi.CUsage{Features: uint32(s.Host.Features | abi.CFeatureUSES_DELAYS)},
-		FirstPage: pages.First, Scratch: scratch,
-	}
-	spec, err := abi.Sweep.Spec()
+	c.Config.LastDirectUnit, c.FirstPage = uint64(pages.FirstUnits()-1), pages.First
+	c.Usage.Features = uint32(s.Host.Features | abi.CFeatureUSES_DELAYS | abi.CFeatureUSES_KEYS | abi.CFeatureUSES_BANS)
+	spec, err := object.Spec()
 	if err != nil {
 		return nil, err
 	}

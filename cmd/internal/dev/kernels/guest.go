@@ -33,10 +33,16 @@ type suite struct {
 	// ownClock makes time pass with the guest's instructions, whatever else the host does.
 	ownClock bool
 	timeout  time.Duration
+	// reboots runs reboot.sh under systemd, in place of any package's tests.
+	reboots bool
 }
 
 func (s suite) runOn(ctx context.Context, k kernel) error {
-	cache, err := k.fetch(ctx)
+	script, build := fetchScript, s.build
+	if s.reboots {
+		script, build = withSystemd.Replace(script), buildForReboots
+	}
+	cache, err := k.fetch(ctx, script)
 	if err != nil {
 		return err
 	}
@@ -45,7 +51,7 @@ func (s suite) runOn(ctx context.Context, k kernel) error {
 		return err
 	}
 	defer os.RemoveAll(stage)
-	if err := s.build(ctx, k.arch, filepath.Join(stage, "root")); err != nil {
+	if err := build(ctx, k.arch, filepath.Join(stage, "root")); err != nil {
 		return err
 	}
 	// The kernel unpacks one archive after another.
@@ -60,8 +66,8 @@ func (s suite) runOn(ctx context.Context, k kernel) error {
 
 // fetch returns the folder that holds the kernel's vmlinuz and base.cpio. Its name
 // changes with the script, which lists the modules and programs.
-func (k kernel) fetch(ctx context.Context) (string, error) {
-	folder, err := filepath.Abs(filepath.Join(workFolder, fmt.Sprintf("%s-%.4x", k.metapackage, sha256.Sum256([]byte(fetchScript)))))
+func (k kernel) fetch(ctx context.Context, script string) (string, error) {
+	folder, err := filepath.Abs(filepath.Join(workFolder, fmt.Sprintf("%s-%.4x", k.metapackage, sha256.Sum256([]byte(script)))))
 	if err != nil {
 		return "", err
 	}
@@ -71,7 +77,7 @@ func (k kernel) fetch(ctx context.Context) (string, error) {
 	if err := os.MkdirAll(folder, 0o755); err != nil {
 		return "", err
 	}
-	return folder, shell(ctx, folder, fetchScript, k.arch, k.metapackage)
+	return folder, shell(ctx, folder, script, k.arch, k.metapackage)
 }
 
 // build lays out the guest's files under root: static binaries, and the data that
@@ -116,11 +122,16 @@ func (s suite) boot(ctx context.Context, arch, vmlinuz, initrd string) error {
 	machine := machines[arch]
 	cmd := exec.CommandContext(ctx, machine.qemu,
 		"-machine", machine.model, "-cpu", machine.cpu, "-smp", fmt.Sprintf("%d,maxcpus=%d", s.cpus, max(s.cpus, s.possibleCPUs)), "-m", "4G",
-		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-nic", "none",
+		"-nodefaults", "-display", "none", "-serial", "stdio", "-nic", "none",
 		"-netdev", "hubport,id=a,hubid=0", "-device", "virtio-net-pci,netdev=a,mac=02:00:00:00:00:0a,romfile=",
 		"-netdev", "hubport,id=b,hubid=0", "-device", "virtio-net-pci,netdev=b,mac=02:00:00:00:00:0b,romfile=",
 		"-kernel", vmlinuz, "-initrd", initrd,
 		"-append", "console="+machine.console+" quiet no_timer_check mitigations=off init_on_alloc=0 panic=-1 oops=panic")
+	if s.reboots {
+		cmd.Args = append(cmd.Args, "-drive", "if=virtio,format=raw,file="+filepath.Join(filepath.Dir(initrd), diskName))
+	} else {
+		cmd.Args = append(cmd.Args, "-no-reboot")
+	}
 	if s.ownClock {
 		cmd.Args = append(cmd.Args, "-accel", "tcg", "-icount", "shift=0,sleep=off")
 	} else {

@@ -1,7 +1,7 @@
 // Command kernels runs the project's tests on Debian's kernels, under QEMU. Run it
 // from the top of the repository, on Debian 12. It needs no privileges.
 //
-//	go run ./cmd/internal/dev/kernels [-kernel 6.1,6.12] [-chosen | -run REGEXP] [-cpus N] [-possible-cpus N] [-own-clock] [-v] [PACKAGE...]
+//	go run ./cmd/internal/dev/kernels [-kernel 6.1,6.12] [-chosen | -run REGEXP | -reboot] [-cpus N] [-possible-cpus N] [-own-clock] [-v] [PACKAGE...]
 package main
 
 import (
@@ -41,6 +41,7 @@ func main() {
 	names := flag.String("kernel", "6.1,6.12", "the kernels to boot, of "+known)
 	pattern := flag.String("run", "", "run only the tests that match")
 	chosen := flag.Bool("chosen", false, "run only the tests that are built for guests, or marked "+marker)
+	reboots := flag.Bool("reboot", false, "test only the systemd units, across reboots")
 	cpus := flag.Int("cpus", 2, "the number of CPUs of each guest")
 	possibleCPUs := flag.Int("possible-cpus", 0, "the number of CPUs that an amd64 guest has room for, up to 255")
 	ownClock := flag.Bool("own-clock", false, "let each instruction of the guest take a nanosecond, so that the host's load changes no figure")
@@ -63,6 +64,7 @@ func main() {
 		packages:     flag.Args(),
 		flags:        []string{"-test.run=" + *pattern, fmt.Sprint("-test.short=", *short), fmt.Sprint("-test.v=", *verbose)},
 		timeout:      *timeout,
+		reboots:      *reboots,
 	}
 	if len(tests.packages) == 0 {
 		tests.packages = choice.packages

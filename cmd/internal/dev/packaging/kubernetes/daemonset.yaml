@@ -31,7 +31,7 @@ spec:
       containers:
         - name: policer
           image: localhost/policer:0.0.0
-          args: [run, default, /etc/policer/policy.yaml, --listen, "[$(HOST_IP)]:9876"]
+          args: [run, default, /etc/policer/policy.yaml, --state, /var/lib/policer, --listen, "[$(HOST_IP)]:9876"]
           env:
             - name: HOST_IP
               valueFrom:
@@ -58,9 +58,12 @@ spec:
             # A subPath would never be updated.
             - {name: policy, mountPath: /etc/policer, readOnly: true}
             - {name: lock, mountPath: /run/policer}
+            - {name: state, mountPath: /var/lib/policer}
       volumes:
         - name: policy
           configMap: {name: policer}
         # Every writer on the node takes its lock here.
         - name: lock
           hostPath: {path: /run/policer, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: /var/lib/policer, type: DirectoryOrCreate}
