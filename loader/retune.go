@@ -17,6 +17,9 @@ import (
 // and the error matches [errors.ErrUnsupported]: use Update then.
 func Retune(device, name string, edit func(*policy.Rule) error) (*Change, error) {
 	w, err := beginWriting(byName(device))
+	if errors.Is(err, ErrNotAttached) {
+		return nil, instance.ErrNeedsProgram // one of several devices has yet to join
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,9 @@ func lagWarning(d loader.Device) string {
 
 // lostNative tells a fallback that the operator may be able to undo from one that the kind of device dictates.
 func lostNative(d loader.Device) bool {
-	return d.Fallback != "" && d.Ethernet && d.Name != "lo" && (d.Kind == "device" || d.Kind == "veth")
+	return d.Fallback != "" && slices.ContainsFunc(d.Members(), func(m loader.Device) bool {
+		return m.Ethernet && m.Name != "lo" && (m.Kind == "device" || m.Kind == "veth")
+	})
 }
 
 func modeWarning(d loader.Device) string {

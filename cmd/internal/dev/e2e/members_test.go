@@ -86,7 +86,7 @@ func TestDevicesShareOnePolicer(t *testing.T) {
 	b1.wantPassed(spent, 20, 0)
 	b0.ok("status b0,w,1").remarks("b0 has no policer")
 	b0.policer("list add b0,w,1 bad 192.0.2.1").exits(1).remarks("b0 has no policer")
-	b0.ok("attach b0,w,1")
+	b0.ok("set b0,w,1 web --rate 2/hour").remarks("attached to b0,w,1")
 	wantThreeInAll(b0, b1)
 
 	last := objects{program: b0.program()}
