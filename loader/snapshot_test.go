@@ -116,7 +116,7 @@ func AttachSnapshot(t *testing.T, device, path string, later byte) error {
 	if err != nil {
 		return err
 	}
-	slot, err := l.Slot(hook.Native)
+	slot, err := l[0].Slot(hook.Native)
 	if err != nil {
 		return err
 	}
