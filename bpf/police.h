@@ -9,6 +9,7 @@
 #include "packet/lists.h"
 #include "packet/macs.h"
 #include "packet/parse.h"
+#include "packet/parse_content.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -53,6 +54,8 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 	measure(frame, p, length, is_whole);
 	if (unlikely(!is_whole))
 		return without_rule(p, RESULT_MALFORMED);
+	if (unlikely(uses(USES_CONTENT)))
+		parse_content(frame, p);
 	if (uses(USES_MACS))
 		parse_macs(frame, p);
 	p->rule = uses(USES_LISTS) && p->family != FAMILY_OTHER ? classify_with_lists(p) :

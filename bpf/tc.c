@@ -31,6 +31,7 @@ static __always_inline struct offload frame_offload(const frame_t *frame)
 	return (struct offload){
 		.segment_size = frame->gso_size,
 		.segments = frame->gso_segs,
+		.mark = frame->mark,
 		.protocol = frame->protocol,
 		.tag = frame->vlan_tci,
 		.tag_protocol = frame->vlan_proto,

@@ -28,10 +28,14 @@ type wire struct {
 	// fragment holds an IPv4 header's flags and offset, for IPv6 too.
 	fragment uint16
 	proto    uint8
-	// The high byte of sport is also the ICMP type.
+	// The bytes of sport are also the ICMP type and code.
 	sport, dport uint16
 	tcpFlags     uint8
-	// length is raised to that of the headers.
+	window       uint16
+	// tcpOptions counts 32-bit words, and longExtension the 8-byte words that each extension header has more.
+	tcpOptions, longExtension int
+	payload                   []byte
+	// length is raised to that of the headers and the payload.
 	length int
 }
 
@@ -89,8 +93,12 @@ func (w wire) link() []byte {
 
 func (w wire) transport(room int) []byte {
 	least := map[uint8]int{1: 4, 58: 4, 6: 20, 132: 12}[w.proto]
-	b := make([]byte, max(room, cmp.Or(least, 8)))
-	copy(b, words(w.sport, w.dport, 0, 0, 0, 0, 5<<12|uint16(w.tcpFlags)))
+	if least = cmp.Or(least, 8); w.proto == 6 {
+		least += 4 * w.tcpOptions
+	}
+	b := make([]byte, max(room, least+len(w.payload)))
+	copy(b, words(w.sport, w.dport, 0, 0, 0, 0, uint16(5+w.tcpOptions)<<12|uint16(w.tcpFlags), w.window))
+	copy(b[least:], w.payload)
 	return b
 }
 
@@ -121,7 +129,7 @@ func (w wire) ipv6(room int) []byte {
 	chain = append(chain, w.proto)
 	var payload []byte
 	for i, kind := range chain[:len(chain)-1] {
-		extra := i % 3
+		extra := i%3 + w.longExtension
 		header := make([]byte, 8+8*extra)
 		header[0], header[1] = chain[i+1], byte(extra)
 		switch kind {

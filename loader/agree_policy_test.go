@@ -223,6 +223,14 @@ var matchKeys = []func(*dice, *policy.Match){
 		m.TCPFlags.Set = uint8(d.Uint32() & d.Uint32() & d.Uint32())
 		m.TCPFlags.Clear = uint8(d.Uint32()&d.Uint32()) &^ m.TCPFlags.Set
 	},
+	func(d *dice, m *policy.Match) { m.TCPWindow = d.ranges(65535, 0, 255, 256, 65535) },
+	func(d *dice, m *policy.Match) { m.ICMPCode = d.ranges(255, 0, 3, 255) },
+	func(d *dice, m *policy.Match) { m.ICMPNames = someOf(d, 2, d.icmpName) },
+	func(d *dice, m *policy.Match) { m.TTL = d.ranges(255, 0, 1, 64, 255) },
+	func(d *dice, m *policy.Match) { m.IPLength = d.ranges(1600, 28, 40, 48, 256, 1500) },
+	func(d *dice, m *policy.Match) { m.Payload = someOf(d, 3, d.payload) },
+	func(d *dice, m *policy.Match) { m.DNSType = d.ranges(65535, 0, 1, 255, 256, 65535) },
+	func(d *dice, m *policy.Match) { m.DNSZone = someOf(d, 3, d.zone) },
 }
 
 func (d *dice) setMatch(r *policy.Rule, keys int) {

@@ -36,6 +36,8 @@ type duel struct {
 	onTC, isBare bool
 	// segmentSize, unless 0, makes the next frames merged ones.
 	segmentSize int
+	// mark is that of the next frames.
+	mark uint32
 }
 
 // tally counts what the packets of a test brought about.
@@ -77,15 +79,17 @@ func (d *duel) load(seed int) (*loader.Simulator, error) {
 	if slices.ContainsFunc(d.policy.Rules, func(r policy.Rule) bool { return r.Exceed.Do == policy.Delay }) {
 		seed = []int{1, 1, 5}[seed%3]
 	}
-	switch seed % 7 {
-	case 1, 3, 5:
+	switch {
+	case runsOnTC(seed):
 		d.onTC, d.isBare = true, seed%7 == 5
 		return loader.NewTCSimulator(d.policy, roomForAll, !d.isBare)
-	case 2:
+	case seed%7 == 2:
 		return loader.NewFencedSimulator(d.policy, roomForAll)
 	}
 	return loader.NewSimulator(d.policy, roomForAll)
 }
+
+func runsOnTC(seed int) bool { return seed%7%2 == 1 }
 
 // onHook returns an Ethernet frame as the duel's hook would see it.
 func (d *duel) onHook(frame []byte, length int) model.Frame {
@@ -93,7 +97,7 @@ func (d *duel) onHook(frame []byte, length int) model.Frame {
 		return model.Frame{Data: frame, Length: length}
 	}
 	const mostAtHand, header, leastEtherType = 3000, 14, 0x600
-	f := model.Frame{Data: frame[:min(len(frame), mostAtHand)], Length: length, SegmentSize: d.segmentSize}
+	f := model.Frame{Data: frame[:min(len(frame), mostAtHand)], Length: length, SegmentSize: d.segmentSize, Mark: d.mark}
 	if d.isBare {
 		if f.EtherType = leastEtherType; len(frame) >= header {
 			f.EtherType, f.Data = max(binary.BigEndian.Uint16(frame[header-2:]), leastEtherType), f.Data[header:]

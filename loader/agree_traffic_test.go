@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -48,15 +49,17 @@ func (d *dice) aim(m *policy.Match) wire {
 	w := wire{
 		src: d.nearPrefix(m.Src, family), dst: d.nearPrefix(m.Dst, family),
 		tos:      uint8(d.near(m.DSCP, 0, 10, 12, 14, 20, 30, d.Uint32N(64))<<2 | d.Uint32N(4)),
-		hops:     anyOf[uint8](d, 64, 255),
+		hops:     uint8(d.near(m.TTL, 64, 255)),
+		window:   uint16(d.near(m.TCPWindow, 0, 65535)),
 		proto:    uint8(d.near(m.Proto, 6, 6, 6, 17, 17, 17, 1, 58, 132, 136, 47)),
 		sport:    uint16(d.near(m.SrcPort, 53, 53<<8, 135<<8, 40000)),
 		dport:    uint16(d.near(m.DstPort, 0, 53, 443)),
 		tcpFlags: uint8(d.Uint32())&^m.TCPFlags.Clear | m.TCPFlags.Set,
 		length:   int(d.near(m.Length, 64, 64, typicalLength, 60+d.Uint32N(700), 60+d.Uint32N(1455))),
 	}
-	if len(m.ICMPType) > 0 {
-		w.proto, w.sport = anyOf[uint8](d, 1, 58), uint16(d.near(m.ICMPType)<<8)
+	if packets.ReadsICMP(m) {
+		types := m.ICMPTypes(anyOf(d, family, family, policy.IPv4, policy.IPv6))
+		w.proto, w.sport = anyOf[uint8](d, 1, 58), uint16(d.near(types, 3)<<8|d.near(m.ICMPCode, 0)&0xff)
 	}
 	if d.oneIn(12) || m.Fragment == policy.OnlyFragments {
 		w.fragment = anyOf[uint16](d, firstFragment, laterFragment, firstFragment|1, 0x1000, 0x4000)
@@ -70,6 +73,12 @@ func (d *dice) aim(m *policy.Match) wire {
 		})
 	}
 	d.encapsulate(&w)
+	if len(m.IPLength) > 0 {
+		w.length = len(w.link()) + int(d.near(m.IPLength))
+	}
+	if packets.ReadsPayload(m) {
+		d.aimPayload(&w, m)
+	}
 	return w
 }
 
@@ -82,7 +91,7 @@ func (d *dice) encapsulate(w *wire) {
 		w.ppp = 1 + d.IntN(2)
 	}
 	if d.oneIn(4) {
-		w.options = d.IntN(11)
+		w.options, w.tcpOptions = d.IntN(11), d.IntN(11)
 		w.extensions = someOf(d, anyOf(d, 2, 9), func() uint8 { return anyOf[uint8](d, 0, 43, 44, 51, 60) })
 	}
 }

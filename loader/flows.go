@@ -21,6 +21,9 @@ type Flow struct {
 	SrcPort, DstPort, VLAN uint16
 	Proto                  uint8
 	SrcMAC, DstMAC         policy.MAC
+	TTL                    uint8
+	IPLength               uint16
+	Mark                   uint32
 	// Tokens is what its committed bucket holds, in whole tokens. A group's may be negative.
 	Tokens int64
 	// Refused counts its packets with the worst outcome since it took its slot, but for those that only waited.
@@ -133,6 +136,7 @@ func flowOf(per policy.FlowKey, family abi.CFamily, field [abi.CFieldFIELD_COUNT
 		SrcPort: uint16(transport), DstPort: uint16(transport >> 16),
 		Proto: uint8(transport >> 32), VLAN: uint16(transport >> 48),
 		SrcMAC: decodeMAC(field[abi.CFieldFIELD_SRC_MAC]), DstMAC: decodeMAC(field[abi.CFieldFIELD_DST_MAC]),
+		TTL: uint8(field[abi.CFieldFIELD_TTL]), IPLength: uint16(field[abi.CFieldFIELD_IP_LENGTH]), Mark: uint32(field[abi.CFieldFIELD_MARK]),
 	}
 }
 

@@ -179,7 +179,7 @@ func (w *writer) update(o Options, next func(*policy.Policy) (*policy.Policy, er
 	if err := after.Policy.Validate(); err != nil {
 		return nil, err
 	}
-	if err := w.checkShaping(after.Policy); err != nil {
+	if err := cmp.Or(w.checkShaping(after.Policy), w.checkMark(after.Policy)); err != nil {
 		return nil, err
 	}
 

@@ -174,6 +174,7 @@ func fieldsOf(k *saved.Key) (family abi.CFamily, field [abi.CFieldFIELD_COUNT]ui
 	field[abi.CFieldFIELD_DST_HIGH], field[abi.CFieldFIELD_DST_LOW] = encodeAddress(k.Dst.Addr())
 	field[abi.CFieldFIELD_TRANSPORT] = uint64(k.SrcPort) | uint64(k.DstPort)<<16 | uint64(k.Proto)<<32 | uint64(k.VLAN)<<48
 	field[abi.CFieldFIELD_SRC_MAC], field[abi.CFieldFIELD_DST_MAC] = encodeMAC(k.SrcMAC), encodeMAC(k.DstMAC)
+	field[abi.CFieldFIELD_TTL], field[abi.CFieldFIELD_IP_LENGTH], field[abi.CFieldFIELD_MARK] = uint64(k.TTL), uint64(k.IPLength), uint64(k.Mark)
 	return family, field
 }
 

@@ -173,5 +173,8 @@ func saveBuckets(flow *saved.Flow, slot *heap.Slot, c *abi.CRule, buckets int) {
 }
 
 func savedKey(f Flow) saved.Key {
-	return saved.Key{Src: f.Src, Dst: f.Dst, SrcPort: f.SrcPort, DstPort: f.DstPort, VLAN: f.VLAN, Proto: f.Proto, SrcMAC: f.SrcMAC, DstMAC: f.DstMAC}
+	return saved.Key{
+		Src: f.Src, Dst: f.Dst, SrcPort: f.SrcPort, DstPort: f.DstPort, VLAN: f.VLAN, Proto: f.Proto, SrcMAC: f.SrcMAC, DstMAC: f.DstMAC,
+		TTL: f.TTL, IPLength: f.IPLength, Mark: f.Mark,
+	}
 }

@@ -26,10 +26,10 @@ type Simulator struct {
 	latest atomic.Uint64
 }
 
-// NewSimulator loads a policy in the XDP program or, if it delays packets, in the tc
-// program. maxFlows is as in [Options].
+// NewSimulator loads a policy in the XDP program or, if it delays packets or needs their
+// marks, in the tc program. maxFlows is as in [Options].
 func NewSimulator(p *policy.Policy, maxFlows uint32) (*Simulator, error) {
-	if firstShaper(p) != nil {
+	if cmp.Or(firstShaper(p), firstToNeedMark(p)) != nil {
 		return NewTCSimulator(p, maxFlows, true)
 	}
 	return newSimulator(p, maxFlows, hook.Target{}, 0)
@@ -73,8 +73,8 @@ func (s *Simulator) enforce(now uint64, p *policy.Policy, maxFlows uint32) error
 	if err := cmp.Or(r.Policy.SetLinkSpeed(0), r.Policy.ReadLists("."), r.Policy.Validate()); err != nil {
 		return err
 	}
-	if shaper := firstShaper(p); shaper != nil && s.setting.Object != abi.TC {
-		return invalidf("rule %s delays packets, which the XDP program cannot: use NewTCSimulator", shaper.Name)
+	if r := cmp.Or(firstShaper(p), firstToNeedMark(p)); r != nil && s.setting.Object != abi.TC {
+		return invalidf("%s delays packets or reads their marks, which the XDP program cannot: use NewTCSimulator", r.Name)
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()

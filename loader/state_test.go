@@ -65,7 +65,7 @@ func TestAgreeAcrossARestore(t *testing.T) {
 		d.kernel = fresh
 		d.flood(1500, 6, 1000)
 	})
-	if restored < 4 {
+	if restored == 0 || restored < 10 && !testing.Short() {
 		t.Errorf("only %d buckets were restored", restored)
 	}
 }

@@ -78,6 +78,22 @@ func listKey[T comparable](name string, s syntax[[]T], field func(*Match) *[]T, 
 	return k
 }
 
+// checkedKey is a listKey whose items can be wrong, or have a limit of their own.
+func checkedKey[T comparable](name string, s syntax[[]T], field func(*Match) *[]T, help string, check func(T, *tally) *Error) *key {
+	k := listKey(name, s, field, help)
+	k.count = func(m *Match, t *tally) *Error {
+		for _, item := range *field(m) {
+			t.ranges++
+			if err := check(item, t); err != nil {
+				err.Key = name
+				return err
+			}
+		}
+		return nil
+	}
+	return k
+}
+
 func unshare[T any](items *[]T) {
 	if *items != nil {
 		*items = slices.Clone(*items)

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"iter"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -62,8 +63,12 @@ var keys = []*key{
 		"destination ports or ranges, such as 53 or 1000-2000"),
 	matchKey("tcp-flags", flagSyntax, func(m *Match) *TCPFlags { return &m.TCPFlags },
 		"TCP flags that must be set or, with !, clear, such as 'syn,!ack'"),
-	numberKey("icmp-type", icmpTypes, func(m *Match) *[]Range { return &m.ICMPType },
-		"ICMP or ICMPv6 types, by number"),
+	numberKey("tcp-window", twoOctets, func(m *Match) *[]Range { return &m.TCPWindow },
+		"windows or ranges, as the TCP header has them, without scaling"),
+	icmpTypeKey("icmp-type",
+		"ICMP or ICMPv6 types, by number or by a name such as echo-request"),
+	numberKey("icmp-code", octets, func(m *Match) *[]Range { return &m.ICMPCode },
+		"ICMP or ICMPv6 codes, by number"),
 	numberKey("dscp", codePoints, func(m *Match) *[]Range { return &m.DSCP },
 		"DiffServ code points, by name or number"),
 	numberKey("vlan", vlans, func(m *Match) *[]Range { return &m.VLAN },
@@ -72,9 +77,35 @@ var keys = []*key{
 		"frame lengths or ranges, in bytes"),
 	matchKey("fragment", oneOf(OnlyFragments, "true", "false"), func(m *Match) *Fragment { return &m.Fragment },
 		"true for IP fragments only, the first included; false for none"),
+	numberKey("ttl", octets, func(m *Match) *[]Range { return &m.TTL },
+		"TTLs or hop limits, or ranges, such as 240-255"),
+	numberKey("ip-length", twoOctets, func(m *Match) *[]Range { return &m.IPLength },
+		"lengths of the IP packet with its header, or ranges, in bytes"),
+	checkedKey("payload", payloadSyntax, func(m *Match) *[]Payload { return &m.Payload },
+		`bytes of the TCP or UDP payload, as an offset and hex digits or text: "0:ffffffff5?", "4:'GET '"`,
+		func(p Payload, t *tally) *Error {
+			t.patterns++
+			return p.check()
+		}),
+	numberKey("dns-type", dnsTypes, func(m *Match) *[]Range { return &m.DNSType },
+		"types of the question in a DNS message over UDP, by name or number"),
+	checkedKey("dns-zone", zoneSyntax, func(m *Match) *[]string { return &m.DNSZone },
+		"zones that hold the name in the question of a DNS message over UDP, such as example.com",
+		func(zone string, t *tally) *Error {
+			t.zones++
+			return checkZone(zone)
+		}),
+	checkedKey("mark", markSyntax, func(m *Match) *[]Mark { return &m.Mark },
+		"firewall marks, such as 0x10 or with a mask 0x10/0xf0; in tc mode only",
+		func(m Mark, t *tally) *Error {
+			if m.Mask != math.MaxUint32 {
+				t.patterns++
+			}
+			return m.check()
+		}),
 
 	newKey("per", inRuleOrGroup, flowKeySyntax, func(r *Rule) *FlowKey { return &r.Per },
-		"one bucket for each src, dst, sport, dport, proto, vlan, src-mac, dst-mac or flow; src/24/48 sets prefix lengths"),
+		"one bucket for each src, dst, sport, dport, proto, vlan, src-mac, dst-mac, ttl, ip-length, mark or flow; src/24/48 sets prefix lengths"),
 	newKey("max-flows", inRuleOrGroup, integer[uint32](1, MaxFlows), func(r *Rule) *uint32 { return &r.MaxFlows },
 		"room for flows whose bucket is not full, or for regulars (default: the device's)"),
 	newKey("overflow", inRuleOrGroup, oneOf(OverflowShare, "share", "pass", "drop"), func(r *Rule) *Overflow { return &r.Overflow },

@@ -29,7 +29,8 @@ const (
 // Where two names share a number, the first is printed.
 var (
 	ports     = numbers{most: math.MaxUint16}
-	icmpTypes = numbers{most: math.MaxUint8}
+	octets    = numbers{most: math.MaxUint8}
+	twoOctets = numbers{most: math.MaxUint16}
 	vlans     = numbers{most: 4095}
 	lengths   = numbers{most: math.MaxUint32}
 	protocols = numbers{math.MaxUint8, []namedNumber{
@@ -109,9 +110,10 @@ func (n numbers) appendRange(text []byte, r Range) []byte {
 	return strconv.AppendUint(text, uint64(r.Last), 10)
 }
 
+const numberPattern = `(0|[1-9][0-9]*|0x[0-9a-fA-F]+)`
+
 func (n numbers) syntax() syntax[[]Range] {
-	const number = `(0|[1-9][0-9]*|0x[0-9a-fA-F]+)`
-	s := listOf(n.parseRange, n.appendRange, number+"( *- *"+number+")?")
+	s := listOf(n.parseRange, n.appendRange, numberPattern+"( *- *"+numberPattern+")?")
 	s.words, s.most = n.names(), int64(n.most)
 	return s
 }

@@ -79,7 +79,26 @@ type Match struct {
 
 	TCPFlags TCPFlags
 	Fragment Fragment
+
+	TTL, IPLength, TCPWindow, ICMPCode, DNSType []Range
+	// ICMPNames are types such as "echo-request", which have another number in each family.
+	// A packet's type must be one of them, or lie in ICMPType.
+	ICMPNames []string
+	Payload   []Payload
+	// DNSZone has names in lower case and without a last dot, or "." for the root.
+	DNSZone []string
+	Mark    []Mark
 }
+
+// Payload is bytes that a TCP or UDP payload has from Offset on. Mask has a byte for each
+// of them, in which the four bits of a hex digit are set if it counts. Bytes is 0 elsewhere.
+type Payload struct {
+	Offset      uint8
+	Bytes, Mask string
+}
+
+// Mark selects the packets whose firewall mark is Value in the bits of Mask.
+type Mark struct{ Value, Mask uint32 }
 
 // Range is the numbers from First to Last, both included.
 type Range struct{ First, Last uint32 }
@@ -111,6 +130,7 @@ type FlowKey struct {
 	Src, Dst                      AddressKey
 	SrcPort, DstPort, Proto, VLAN bool
 	SrcMAC, DstMAC                bool
+	TTL, IPLength, Mark           bool
 }
 
 // AddressKey says how many leading bits of an address belong to a flow key.

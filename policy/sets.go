@@ -63,15 +63,15 @@ var (
 	// One IPv6 host owns a /64, and could otherwise take a new bucket for each packet.
 	sendingHost = AddressKey{Used: true, Bits4: 32, Bits6: 64}
 
-	flowWords     = []string{"src", "dst", "sport", "dport", "proto", "vlan", "src-mac", "dst-mac", "flow"}
+	flowWords     = []string{"src", "dst", "sport", "dport", "proto", "vlan", "src-mac", "dst-mac", "ttl", "ip-length", "mark", "flow"}
 	flowKeySyntax = syntax[FlowKey]{list: true, words: flowWords, pattern: prefixKeyPattern, parse: parseFlowKey, format: formatFlowKey}
 )
 
 const prefixKeyPattern = `(src|dst)(/[0-9]+/[0-9]+)?`
 
 // switches are in the order of flowWords, after the addresses.
-func (k *FlowKey) switches() [6]*bool {
-	return [...]*bool{&k.SrcPort, &k.DstPort, &k.Proto, &k.VLAN, &k.SrcMAC, &k.DstMAC}
+func (k *FlowKey) switches() [9]*bool {
+	return [...]*bool{&k.SrcPort, &k.DstPort, &k.Proto, &k.VLAN, &k.SrcMAC, &k.DstMAC, &k.TTL, &k.IPLength, &k.Mark}
 }
 
 func parseFlowKey(text string) (k FlowKey, err *Error) {
@@ -133,7 +133,8 @@ func formatFlowKey(k FlowKey) string {
 		return ""
 	}
 	if k.Src == wholeAddress && k.Dst == wholeAddress && k.SrcPort && k.DstPort && k.Proto {
-		return strings.Join(append([]string{"flow"}, FlowKey{VLAN: k.VLAN, SrcMAC: k.SrcMAC, DstMAC: k.DstMAC}.items()...), ",")
+		k.Src, k.Dst, k.SrcPort, k.DstPort, k.Proto = AddressKey{}, AddressKey{}, false, false, false
+		return strings.Join(append([]string{"flow"}, k.items()...), ",")
 	}
 	return strings.Join(k.items(), ",")
 }

@@ -20,6 +20,8 @@ const (
 	maxRules      = 200_000
 	maxPrefixes   = 1_000_000
 	maxRanges     = 4_000_000
+	maxPatterns   = 5_000
+	maxZones      = 200_000
 	maxGroupDepth = 8
 	leastOverhead = -128
 	mostOverhead  = 1024
@@ -86,7 +88,7 @@ func checkCount(what string, n int) *Error {
 }
 
 // tally counts the values that a policy matches on.
-type tally struct{ prefixes, ranges int }
+type tally struct{ prefixes, ranges, patterns, zones int }
 
 func tooManyPrefixes() *Error {
 	return errorf("too many prefixes: the limit is 1,000,000 in one policy")
@@ -108,6 +110,10 @@ func (t *tally) check() *Error {
 	switch {
 	case t.prefixes > maxPrefixes:
 		return tooManyPrefixes()
+	case t.patterns > maxPatterns:
+		return errorf("too many payloads and marks with a mask: the limit is 5,000 in one policy")
+	case t.zones > maxZones:
+		return errorf("too many DNS zones: the limit is 200,000 in one policy")
 	case t.ranges > maxRanges:
 		return errorf("too many ports and other numbers: the limit is 4,000,000 in one policy; join them into ranges")
 	}
@@ -162,8 +168,8 @@ func (k FlowKey) check(key string) *Error {
 		return keyErrorf(key, "a prefix is longer than its address: use at most 32 and 128 bits")
 	}
 	const mostWords = 5
-	if key == "per" && (k.SrcMAC || k.DstMAC) && k.words() > mostWords {
-		return keyErrorf(key, "%s is too wide for a flow key: leave out an address, or shorten it to 64 bits of IPv6, as in dst/32/64", formatFlowKey(k))
+	if key == "per" && k.words() > mostWords {
+		return keyErrorf(key, "%s is too wide for a flow key: leave out a field, or shorten an address to 64 bits of IPv6, as in dst/32/64", formatFlowKey(k))
 	}
 	return nil
 }
@@ -172,6 +178,7 @@ func (k FlowKey) check(key string) *Error {
 func (k FlowKey) words() (n int) {
 	for _, takesOne := range [...]bool{
 		k.SrcPort || k.DstPort || k.Proto || k.VLAN, k.Src.Used, k.Src.Bits6 > 64, k.Dst.Used, k.Dst.Bits6 > 64, k.SrcMAC, k.DstMAC,
+		k.TTL, k.IPLength, k.Mark,
 	} {
 		if takesOne {
 			n++

@@ -32,6 +32,8 @@ enum constant {
 	/* The scratch has one such room more, before the CPUs'. It holds a zero, and the dump's
 	 * request. */
 	DUMP_REQUEST_OFFSET = 64,
+	/* With USES_CONTENT, each CPU has so many rooms. Without, the last one still has. */
+	ROOMS_WITH_CONTENT = 3,
 	DUMP_RULE_BYTES = 256,
 	DUMP_ODDS_BITS = 30,
 	DUMP_LEAST_ODDS = 1 << 10,
@@ -79,6 +81,7 @@ enum feature {
 	USES_FAIR_SENDERS = 1 << 23,
 	USES_REGULARS = 1 << 24,
 	USES_FAIR_CHILDREN = 1 << 25,
+	USES_CONTENT = 1 << 26,
 	USES_DELAYS = 1 << 27,
 	USES_CODEL = 1 << 28,
 	/* All is judged and counted as ever, and every frame then goes on as it came. */
@@ -110,6 +113,10 @@ struct config {
 	__u64 ious;
 	/* A lease is at most a burst shifted right by this. */
 	__u64 lease_shift;
+	/* Whether parse_content goes beyond the IP header, reads DNS, and keeps the name. */
+	__u64 reads_transport, reads_questions, reads_names;
+	/* The stretch of a payload that it takes, from the start of a word. */
+	__u64 payload_from, payload_to;
 };
 
 /* The high half of an immediate that the loader replaces. */
@@ -152,13 +159,20 @@ enum field {
 	FIELD_TRANSPORT,
 	FIELD_SRC_MAC,
 	FIELD_DST_MAC,
+	/* Only with USES_CONTENT. The second detail is the TCP window or the ICMP code. */
+	FIELD_TTL,
+	FIELD_IP_LENGTH,
+	FIELD_SECOND_DETAIL,
+	FIELD_DNS_TYPE,
+	FIELD_MARK,
+	FIELD_PAYLOAD_LENGTH,
 	FIELD_COUNT,
 };
 
 enum list_constant {
 	MAX_LISTS = 16,
 	/* A node on this field, or one of the next 2 * MAX_LISTS - 1, asks a list. */
-	FIRST_LIST_FIELD = 32,
+	FIRST_LIST_FIELD = 224,
 	/* The branches of a list's trie for IPv4. Those for IPv6 are one more. */
 	LIST_TIMED = 0x00,
 	LIST_LASTING = 0x80,

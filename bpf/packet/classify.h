@@ -18,6 +18,8 @@ struct node {
 	__u64 span;
 	__u8 field;
 	__u8 shift;
+	/* How many bits at the field's top do not count. */
+	__u8 skip;
 	__u32 outside;
 	__u32 cell[];
 };
@@ -35,9 +37,14 @@ static __always_inline __u32 descend(const struct packet *p, __u64 offset)
 	const struct node *node = table_at(offset);
 	__u64 field = node->field;
 
-	if (unlikely(field >= FIELD_COUNT))
+	/* The content's words are fields too. */
+	if (unlikely(field >= sizeof(*p) / sizeof(p->field[0])))
 		return NO_RULE;
-	__u64 distance = p->field[field] - node->base;
+	__u64 value = ((const __u64 *)p)[field];
+
+	if (relies_on(USES_CONTENT))
+		value <<= node->skip;
+	__u64 distance = value - node->base;
 
 	if (unlikely(distance > node->span))
 		return node->outside;

@@ -10,6 +10,8 @@ struct offload {
 	__u32 segment_size;
 	/* 0 where the kernel has not counted them. */
 	__u32 segments;
+	/* The firewall mark. */
+	__u32 mark;
 	/* What a bare frame starts with. */
 	__be16 protocol;
 	/* The outermost VLAN tag, if it has been taken out of the bytes. */

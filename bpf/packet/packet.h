@@ -103,6 +103,17 @@ struct delay {
 	bool can_wait, is_held_by_group, needs_turn;
 };
 
+/* Strings of bytes as words that the classifier reads like fields, the first byte at the top. */
+struct content {
+	__u64 payload[32];
+	/* A DNS name, backwards and in lower case, with marks around its labels and at its end. */
+	__u64 name[32];
+	/* The start of a DNS message that is not all in the first buffer. */
+	__u8 message[272];
+	/* The index of the 0 that closes the name. */
+	__u8 name_end;
+};
+
 struct packet {
 	__u64 field[FIELD_COUNT];
 	__u64 now;
@@ -141,8 +152,12 @@ struct packet {
 	bool has_ethernet;
 	struct visit visit;
 	struct delay delay;
+	/* Only with USES_CONTENT; else it lies in the next CPU's room. A map that can be mapped
+	 * starts at a page, so no cache line is shared by two CPUs. */
+	struct content content __attribute__((aligned(SCRATCH_BYTES)));
 };
-_Static_assert(sizeof(struct packet) <= SCRATCH_BYTES - 64, "no cache line is shared by two CPUs");
+_Static_assert(offsetof(struct packet, content) == 512, "package classify has its place");
+_Static_assert(sizeof(struct packet) == ROOMS_WITH_CONTENT * SCRATCH_BYTES, "its rooms hold it");
 
 /* Each program has its own scratch, since an XDP run can interrupt a tc run on the same CPU. */
 static __always_inline struct packet *own_scratch(void)
@@ -151,8 +166,11 @@ static __always_inline struct packet *own_scratch(void)
 
 	if (exceeds(cpu, last_cpu))
 		return NULL;
-	struct packet *p =
-		(void *)(filled_in(PLACEHOLDER_SCRATCH, SCRATCH_BYTES) + cpu * SCRATCH_BYTES);
+	__u64 offset = cpu * SCRATCH_BYTES;
+
+	if (relies_on(USES_CONTENT))
+		offset *= ROOMS_WITH_CONTENT;
+	struct packet *p = (void *)(filled_in(PLACEHOLDER_SCRATCH, SCRATCH_BYTES) + offset);
 
 	__builtin_assume(p != NULL);
 	p->cpu = cpu;

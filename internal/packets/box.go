@@ -18,6 +18,8 @@ type Box struct {
 	Families policy.Family
 	// Lists narrows the box further, by entries that only the data path knows.
 	Lists Listing
+	// Patterns narrow it too.
+	Patterns *Patterns
 }
 
 // Covers reports whether b has every packet of other.
@@ -30,7 +32,7 @@ func (b *Box) Covers(other *Box) bool {
 			return false
 		}
 	}
-	return true
+	return b.Patterns.covers(other.Patterns)
 }
 
 // Meets reports whether the boxes have a packet in common, given entries in their lists.
@@ -40,7 +42,7 @@ func (b *Box) Meets(other *Box) bool {
 			return false
 		}
 	}
-	return true
+	return b.Patterns.meets(other.Patterns)
 }
 
 // Region is the packets of any of its boxes.
@@ -78,14 +80,14 @@ type Maker struct {
 	key   []byte
 }
 
-// Append adds the boxes of a match: one for each family if it has addresses,
-// else one, and none that would be empty. The lists in src or dst get boxes apart from its prefixes.
+// Append adds the boxes of a match: one for each family if it has addresses or
+// ICMP names, else one, and none that would be empty. The lists in src or dst get boxes apart from its prefixes.
 func (mk *Maker) Append(r Region, m *policy.Match) Region {
 	if len(m.SrcLists)+len(m.DstLists) > 0 {
 		return mk.appendListed(r, m)
 	}
 	families, start := cmp.Or(m.Family, policy.IPv4|policy.IPv6), len(r)
-	if len(m.Src)+len(m.Dst) == 0 {
+	if len(m.Src)+len(m.Dst)+len(m.ICMPNames) == 0 {
 		return mk.appendBox(r, m, families)
 	}
 	for _, family := range [...]policy.Family{policy.IPv4, policy.IPv6} {
@@ -93,7 +95,7 @@ func (mk *Maker) Append(r Region, m *policy.Match) Region {
 			r = mk.appendBox(r, m, family)
 		}
 	}
-	if both := r[start:]; len(both) == 2 && (both[0].Tests|both[1].Tests)&(1<<Src|1<<Dst) == 0 {
+	if both := r[start:]; len(both) == 2 && len(m.ICMPNames) == 0 && (both[0].Tests|both[1].Tests)&(1<<Src|1<<Dst) == 0 {
 		// The addresses are all that there are, and one box is easier to compare.
 		anywhere := *m
 		anywhere.Src, anywhere.Dst = nil, nil
@@ -114,6 +116,7 @@ func (mk *Maker) appendBox(r Region, m *policy.Match, families policy.Family) Re
 			b.Tests |= 1 << f
 		}
 	}
+	b.Patterns = patternsOf(m)
 	return append(r, b)
 }
 

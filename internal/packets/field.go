@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"math"
 	"net/netip"
+	"slices"
 
 	"github.com/xdp-policer/policer/policy"
 )
@@ -15,7 +16,8 @@ import (
 type Field uint8
 
 // The fields. Kind joins family, fragment and protocol; Detail is the TCP flag
-// byte or the ICMP type.
+// byte or the ICMP type, and SecondDetail the TCP window or the ICMP code; Name is
+// that of a DNS question.
 const (
 	Kind Field = iota
 	Src
@@ -28,8 +30,19 @@ const (
 	Length
 	SrcMAC
 	DstMAC
+	TTL
+	IPLength
+	SecondDetail
+	DNSType
+	Name
+	Mark
+	Payload
 	Fields
 )
+
+// FirstPatterned is the first of the fields that are strings of bytes. A box has patterns for
+// such a field, and as its set only their outlines, which may hold more.
+const FirstPatterned = Name
 
 // FieldSet has bit f set for field f.
 type FieldSet uint32
@@ -43,18 +56,28 @@ var fields = [Fields]struct {
 	top  uint64
 	read reader
 }{
-	Src:     {0, math.MaxUint64, addresses(func(m *policy.Match) []netip.Prefix { return m.Src })},
-	Dst:     {2, math.MaxUint64, addresses(func(m *policy.Match) []netip.Prefix { return m.Dst })},
-	Kind:    {4, Kinds - 1, kinds},
-	SrcPort: {5, math.MaxUint16, numbers(func(m *policy.Match) []policy.Range { return m.SrcPort })},
-	DstPort: {6, math.MaxUint16, numbers(func(m *policy.Match) []policy.Range { return m.DstPort })},
-	Detail:  {7, math.MaxUint8, details},
-	DSCP:    {8, 63, numbers(func(m *policy.Match) []policy.Range { return m.DSCP })},
-	VLAN:    {9, Untagged, numbers(func(m *policy.Match) []policy.Range { return m.VLAN })},
-	Length:  {10, math.MaxUint32, numbers(func(m *policy.Match) []policy.Range { return m.Length })},
-	SrcMAC:  {12, NoMAC, macs(func(m *policy.Match) []policy.MAC { return m.SrcMAC })},
-	DstMAC:  {13, NoMAC, macs(func(m *policy.Match) []policy.MAC { return m.DstMAC })},
+	Src:          {0, math.MaxUint64, addresses(func(m *policy.Match) []netip.Prefix { return m.Src })},
+	Dst:          {2, math.MaxUint64, addresses(func(m *policy.Match) []netip.Prefix { return m.Dst })},
+	Kind:         {4, Kinds - 1, kinds},
+	SrcPort:      {5, math.MaxUint16, numbers(func(m *policy.Match) []policy.Range { return m.SrcPort })},
+	DstPort:      {6, math.MaxUint16, numbers(func(m *policy.Match) []policy.Range { return m.DstPort })},
+	Detail:       {7, math.MaxUint8, details},
+	DSCP:         {8, 63, numbers(func(m *policy.Match) []policy.Range { return m.DSCP })},
+	VLAN:         {9, Untagged, numbers(func(m *policy.Match) []policy.Range { return m.VLAN })},
+	Length:       {10, math.MaxUint32, numbers(func(m *policy.Match) []policy.Range { return m.Length })},
+	SrcMAC:       {12, NoMAC, macs(func(m *policy.Match) []policy.MAC { return m.SrcMAC })},
+	DstMAC:       {13, NoMAC, macs(func(m *policy.Match) []policy.MAC { return m.DstMAC })},
+	TTL:          {14, math.MaxUint8, numbers(func(m *policy.Match) []policy.Range { return m.TTL })},
+	IPLength:     {15, math.MaxUint16, numbers(func(m *policy.Match) []policy.Range { return m.IPLength })},
+	SecondDetail: {16, math.MaxUint16, numbers(func(m *policy.Match) []policy.Range { return slices.Concat(m.TCPWindow, m.ICMPCode) })},
+	DNSType:      {17, NoQuestion, numbers(func(m *policy.Match) []policy.Range { return m.DNSType })},
+	Name:         {top: math.MaxUint64, read: outlines(zonePatterns)},
+	Mark:         {18, math.MaxUint64, outlines(markPatterns)},
+	Payload:      {19, math.MaxUint64, outlines(payloadPatterns)},
 }
+
+// NoQuestion is the DNSType of a packet that is no readable DNS message.
+const NoQuestion = 1 << 16
 
 // Untagged is the VLAN of a frame without a tag, which no vlan key accepts.
 const Untagged = 4096
@@ -63,7 +86,7 @@ const Untagged = 4096
 const NoMAC = 1 << 48
 
 // Slot is the field's index among the 64-bit words of a parsed packet. The low
-// half of an address is in the next.
+// half of an address is in the next. The word of Payload is its length.
 func (f Field) Slot() uint8 { return fields[f].slot }
 
 // Top is the highest value of the field's word.
@@ -139,10 +162,14 @@ func (p Point) Addr(family policy.Family) netip.Addr {
 	return netip.AddrFrom16([16]byte(raw))
 }
 
-func details(to []Span, m *policy.Match, _ policy.Family) []Span {
+func details(to []Span, m *policy.Match, family policy.Family) []Span {
 	flags := m.TCPFlags
 	if flags == (policy.TCPFlags{}) {
-		return appendRanges(to, m.ICMPType)
+		types := m.ICMPTypes(family)
+		if len(types) == 0 && len(m.ICMPNames) > 0 {
+			return to
+		}
+		return appendRanges(to, types)
 	}
 	for value := range uint64(math.MaxUint8 + 1) {
 		if uint8(value)&flags.Set == flags.Set && uint8(value)&flags.Clear == 0 {

@@ -32,9 +32,23 @@ const (
 // ReadsPorts reports whether m tests a port.
 func ReadsPorts(m *policy.Match) bool { return len(m.SrcPort)+len(m.DstPort) > 0 }
 
+func readsTCP(m *policy.Match) bool { return m.TCPFlags != policy.TCPFlags{} || len(m.TCPWindow) > 0 }
+
+// ReadsICMP reports whether m tests an ICMP type or code.
+func ReadsICMP(m *policy.Match) bool { return len(m.ICMPType)+len(m.ICMPNames)+len(m.ICMPCode) > 0 }
+
+// ReadsDNS reports whether m tests a DNS question.
+func ReadsDNS(m *policy.Match) bool { return len(m.DNSType)+len(m.DNSZone) > 0 }
+
+// ReadsPayload reports whether m tests what follows a TCP or UDP header.
+func ReadsPayload(m *policy.Match) bool { return len(m.Payload) > 0 || ReadsDNS(m) }
+
+// NeedsMark reports whether a rule or group matches on the firewall mark, or tells flows apart by it.
+func NeedsMark(r *policy.Rule) bool { return len(r.Match.Mark) > 0 || r.Per.Mark || r.Fair.Fields.Mark }
+
 // ReadsTransport reports whether m tests a header that later fragments lack.
 func ReadsTransport(m *policy.Match) bool {
-	return ReadsPorts(m) || len(m.ICMPType) > 0 || m.TCPFlags != policy.TCPFlags{}
+	return ReadsPorts(m) || ReadsICMP(m) || ReadsPayload(m) || readsTCP(m)
 }
 
 // allows reports whether a key's list, which may be absent, lets a number from first to last match.
@@ -50,11 +64,11 @@ func kinds(to []Span, m *policy.Match, families policy.Family) []Span {
 	if families&policy.IPv6 != 0 {
 		to = appendClass(to, m, classIPv6, protoICMPv6)
 	}
-	needsIP := ReadsTransport(m) || len(m.Proto)+len(m.DSCP) > 0 || m.Fragment == policy.OnlyFragments
+	needsIP := ReadsTransport(m) || len(m.Proto)+len(m.DSCP)+len(m.TTL)+len(m.IPLength) > 0 || m.Fragment == policy.OnlyFragments
 	if families&policy.Other != 0 && !needsIP {
 		to = append(to, Numbers(classOther, classOther+classStep-1))
 	}
-	if families&policy.IPv6 != 0 && len(m.ICMPType) > 0 && allows(m.ICMPType, firstDiscoveryType, lastDiscoveryType) {
+	if types := m.ICMPTypes(policy.IPv6); families&policy.IPv6 != 0 && len(types) > 0 && allows(types, firstDiscoveryType, lastDiscoveryType) {
 		to = appendClass(to, m, classDiscovery, protoICMPv6)
 	}
 	return to
@@ -91,8 +105,10 @@ func appendClass(to []Span, m *policy.Match, class uint64, icmp uint32) []Span {
 func appendTransports(protos []policy.Range, m *policy.Match, icmp uint32) []policy.Range {
 	for _, p := range [...]uint32{icmp, protoTCP, protoUDP, protoSCTP, protoUDPLite} {
 		lacking := ReadsPorts(m) && p == icmp ||
-			len(m.ICMPType) > 0 && p != icmp ||
-			m.TCPFlags != policy.TCPFlags{} && p != protoTCP
+			ReadsICMP(m) && p != icmp ||
+			len(m.Payload) > 0 && p != protoTCP && p != protoUDP ||
+			ReadsDNS(m) && p != protoUDP ||
+			readsTCP(m) && p != protoTCP
 		if allows(m.Proto, p, p) && !lacking {
 			protos = append(protos, policy.Range{First: p, Last: p})
 		}

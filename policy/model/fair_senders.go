@@ -78,7 +78,8 @@ func senderKeys(f policy.Fairness) (keys []senderKey) {
 		keys = append(keys, senderKey{policy.FlowKey{Src: whole, Dst: whole, SrcPort: true, DstPort: true, Proto: true}, true})
 	}
 	k := f.Fields
-	for _, per := range []policy.FlowKey{{SrcPort: k.SrcPort}, {DstPort: k.DstPort}, {Proto: k.Proto}, {VLAN: k.VLAN}, {SrcMAC: k.SrcMAC}, {DstMAC: k.DstMAC}} {
+	for _, per := range []policy.FlowKey{{SrcPort: k.SrcPort}, {DstPort: k.DstPort}, {Proto: k.Proto}, {VLAN: k.VLAN}, {SrcMAC: k.SrcMAC}, {DstMAC: k.DstMAC},
+		{TTL: k.TTL}, {IPLength: k.IPLength}, {Mark: k.Mark}} {
 		if per != (policy.FlowKey{}) {
 			keys = append(keys, senderKey{per, per.SrcMAC || per.DstMAC})
 		}

@@ -11,6 +11,8 @@ type Frame struct {
 	// SegmentSize, unless 0, says that the frame is merged (GSO, GRO) from segments
 	// with this many bytes behind the transport header. The last may have fewer.
 	SegmentSize int
+	// Mark is the firewall mark.
+	Mark uint32
 }
 
 // wire is what a frame amounts to once it is cut into segments.

@@ -14,6 +14,9 @@ type Flow struct {
 	SrcPort, DstPort, VLAN uint16
 	Proto                  uint8
 	SrcMAC, DstMAC         policy.MAC
+	TTL                    uint8
+	IPLength               uint16
+	Mark                   uint32
 }
 
 // Classify returns a frame's flow under per, and whether the frame meets m. A
@@ -47,6 +50,15 @@ func (p *packet) flow(per policy.FlowKey) Flow {
 	if per.DstMAC {
 		f.DstMAC = p.mac(dstMACAt)
 	}
+	if per.TTL {
+		f.TTL = p.ttl()
+	}
+	if per.IPLength {
+		f.IPLength = p.ipLength()
+	}
+	if per.Mark {
+		f.Mark = p.mark
+	}
 	return f
 }
 
@@ -65,7 +77,7 @@ func (p *packet) meets(m *policy.Match, known lists) bool {
 	if families == 0 {
 		families = policy.IPv4 | policy.IPv6
 	}
-	if families&p.family == 0 || p.isNeighbourDiscovery() && len(m.ICMPType) == 0 {
+	if families&p.family == 0 {
 		return false
 	}
 	isIP := p.ip != nil
@@ -76,12 +88,31 @@ func (p *packet) meets(m *policy.Match, known lists) bool {
 		inRanges(m.Proto, isIP, uint32(p.proto)) &&
 		inRanges(m.SrcPort, p.hasPorts, uint32(p.srcPort)) &&
 		inRanges(m.DstPort, p.hasPorts, uint32(p.dstPort)) &&
-		inRanges(m.ICMPType, p.hasICMPType, uint32(p.icmpType)) &&
+		p.hasType(m) &&
+		inRanges(m.ICMPCode, p.hasICMPType, uint32(p.icmpCode)) &&
 		inRanges(m.DSCP, isIP, uint32(p.dscp())) &&
 		inRanges(m.VLAN, p.tag != nil, uint32(p.vlan())) &&
 		inRanges(m.Length, true, uint32(p.wire.fullSegment)) &&
 		p.meetsFlags(m.TCPFlags) &&
-		(m.Fragment == 0 || p.fragment == (m.Fragment == policy.OnlyFragments))
+		inRanges(m.TCPWindow, p.hasTCPFlags, uint32(p.tcpWindow())) &&
+		(m.Fragment == 0 || p.fragment == (m.Fragment == policy.OnlyFragments)) &&
+		inRanges(m.TTL, isIP, uint32(p.ttl())) &&
+		inRanges(m.IPLength, isIP, uint32(p.ipLength())) &&
+		p.hasMark(m.Mark) &&
+		p.hasPayload(m.Payload) &&
+		p.asks(m.DNSType, m.DNSZone)
+}
+
+func (p *packet) hasType(m *policy.Match) bool {
+	if len(m.ICMPType)+len(m.ICMPNames) == 0 {
+		return !p.isNeighbourDiscovery()
+	}
+	types := m.ICMPTypes(p.family)
+	return len(types) > 0 && inRanges(types, p.hasICMPType, uint32(p.icmpType))
+}
+
+func (p *packet) hasMark(wanted []policy.Mark) bool {
+	return len(wanted) == 0 || slices.ContainsFunc(wanted, func(m policy.Mark) bool { return p.mark&m.Mask == m.Value })
 }
 
 func (p *packet) meetsFlags(want policy.TCPFlags) bool {

@@ -2,6 +2,7 @@ package model
 
 import (
 	"encoding/binary"
+	"math"
 	"net/netip"
 	"slices"
 
@@ -44,24 +45,30 @@ type packet struct {
 	wire   wire
 	// headers is the length of all the headers, of an IP packet.
 	headers int
+	// transport is where the last of them starts.
+	transport int
+	// ipEnd is where the IP packet ends, or its first segment if the frame is merged.
+	ipEnd int
+	mark  uint32
+	asked asked
 
 	// Each of these begins at its header, and is nil if the frame has none.
 	ethernet, tag, label, ip []byte
 
-	family           policy.Family
-	src, dst         netip.Addr
-	proto            uint8
-	fragment         bool
-	srcPort, dstPort uint16
-	tcpFlags         uint8
-	icmpType         uint8
+	family             policy.Family
+	src, dst           netip.Addr
+	proto              uint8
+	fragment           bool
+	srcPort, dstPort   uint16
+	tcpFlags           uint8
+	icmpType, icmpCode uint8
 
 	hasPorts, hasTCPFlags, hasICMPType bool
 }
 
 // parse reads a frame's headers, and reports false if it is malformed.
 func parse(f Frame) (p packet, ok bool) {
-	p = packet{frame: f.Data, length: max(f.Length, len(f.Data)), family: policy.Other}
+	p = packet{frame: f.Data, length: max(f.Length, len(f.Data)), family: policy.Other, mark: f.Mark}
 	if f.EtherType != 0 {
 		ok = p.readNetwork(f.EtherType, 0)
 	} else {
@@ -71,6 +78,7 @@ func parse(f Frame) (p packet, ok bool) {
 	if ok && p.headers > 0 {
 		p.wire = segmented(p.length, p.headers, f.SegmentSize)
 	}
+	p.ipEnd = min(p.ipEnd, p.wire.fullSegment)
 	return p, ok
 }
 
@@ -193,7 +201,7 @@ func (p *packet) readIPv4(at int) bool {
 	if header < ipv4Header || at+header > end {
 		return false
 	}
-	p.family, p.ip = policy.IPv4, p.frame[at:]
+	p.family, p.ip, p.ipEnd = policy.IPv4, p.frame[at:], end
 	p.src, p.dst = netip.AddrFrom4([4]byte(p.ip[12:])), netip.AddrFrom4([4]byte(p.ip[16:]))
 	p.proto = p.ip[9]
 	p.fragment = p.word(at+6)&(moreFragments|offset) != 0
@@ -211,7 +219,7 @@ func (p *packet) readIPv6(at int) bool {
 	if payload := int(p.word(at + 4)); payload != 0 { // a jumbogram has 0
 		end = min(end, at+ipv6Header+payload)
 	}
-	p.family, p.ip = policy.IPv6, p.frame[at:]
+	p.family, p.ip, p.ipEnd = policy.IPv6, p.frame[at:], end
 	p.src, p.dst = netip.AddrFrom16([16]byte(p.ip[8:])), netip.AddrFrom16([16]byte(p.ip[24:]))
 	p.proto = p.ip[6]
 	return p.readExtensions(at+ipv6Header, end)
@@ -254,7 +262,7 @@ func isExtension(proto uint8) bool {
 func (p *packet) readTransport(at, end int) bool {
 	var least int
 	read := 4
-	p.headers = at
+	p.transport, p.headers = at, at
 	switch {
 	case p.proto == protoTCP:
 		least, read = 20, 14
@@ -280,7 +288,7 @@ func (p *packet) readTransport(at, end int) bool {
 		p.headers = max(p.headers, at+int(p.frame[at+12]>>4)*4)
 	}
 	if p.hasICMPType {
-		p.icmpType = p.frame[at]
+		p.icmpType, p.icmpCode = p.frame[at], p.frame[at+1]
 	}
 	return true
 }
@@ -305,8 +313,34 @@ func (p *packet) trafficClass() uint8 {
 
 func (p *packet) dscp() uint8 { return p.trafficClass() >> 2 }
 
+func (p *packet) ttl() uint8 {
+	switch p.family {
+	case policy.IPv4:
+		return p.ip[8]
+	case policy.IPv6:
+		return p.ip[7]
+	}
+	return 0
+}
+
+// ipLength counts a longer packet as the longest that IPv4 has.
+func (p *packet) ipLength() uint16 {
+	if p.ip == nil {
+		return 0
+	}
+	return uint16(min(p.ipEnd-(len(p.frame)-len(p.ip)), math.MaxUint16))
+}
+
+// tcpWindow is 0 if a capture has cut it off.
+func (p *packet) tcpWindow() uint16 {
+	const windowAt = 14
+	if !p.hasTCPFlags || !p.holds(p.transport+windowAt, 2) {
+		return 0
+	}
+	return p.word(p.transport + windowAt)
+}
+
 func (p *packet) isNeighbourDiscovery() bool {
-	const hopLimit = 7
 	return p.family == policy.IPv6 && p.hasICMPType &&
-		133 <= p.icmpType && p.icmpType <= 137 && p.ip[hopLimit] == 255
+		133 <= p.icmpType && p.icmpType <= 137 && p.ttl() == 255
 }

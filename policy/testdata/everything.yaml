@@ -12,7 +12,7 @@ rules:
   - name: admin
     match: {src: [192.0.2.0/24, "2001:db8::/32"], proto: tcp, dport: 22}
   - name: syn
-    match: {sport: 1024-65535, tcp-flags: [syn, "!ack"], fragment: false}
+    match: {sport: 1024-65535, tcp-flags: [syn, "!ack"], tcp-window: 0-1024, fragment: false}
     per: [flow, vlan]
     rate: 5/8s
     burst: 3
@@ -38,6 +38,16 @@ rules:
     conform: dscp af11
     exceed: [dscp af12, ecn, pcp 1, mpls-tc 2]
     violate: drop
+  - name: query
+    match: {ttl: [1, 240-255], ip-length: 45-100, payload: ["2:0?00", "13:'www'"], dns-type: [txt, any], dns-zone: example.com}
+    per: [src, ttl, ip-length]
+    rate: 10pps
+    burst: 10
+  - name: unreachable
+    match: {icmp-type: [destination-unreachable, 40], icmp-code: 3-4, mark: [0x1, 0x10/0xf0]}
+    per: mark
+    rate: 10pps
+    burst: 10
   - name: rest
     rate: 4294967297bit
     burst: 1GB

@@ -10,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/gopacket/gopacket/layers"
 
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -17,13 +18,15 @@ const (
 	// roomForTags is what a frame may add to the MTU: its header, and every tag and label.
 	roomForTags = 100
 	ordinaryMTU = 1500
+	// roomForPayload holds the usual headers, and as much of a payload as any key reads.
+	roomForPayload = 400
 	// passingUp is longer than a packet takes from a port to its bridge.
 	passingUp = 100 * time.Microsecond
 )
 
 // notes count the ways in which a capture differs from what a policer would see.
 type notes struct {
-	long, longest, merged, segments, outgoing, steppedBack, repeated int
+	long, longest, merged, segments, outgoing, steppedBack, repeated, snapped int
 
 	origins origins
 	used    int
@@ -42,6 +45,9 @@ func (n *notes) add(p *Packet, rec *record) {
 	}
 	if uint64(p.Time.UnixNano()) < p.Now {
 		n.steppedBack++
+	}
+	if len(p.Frame) < min(p.Length, roomForPayload) {
+		n.snapped++
 	}
 	if lacking := lackingKeys(rec.link); len(lacking) > len(n.lacking) {
 		n.lacking = lacking
@@ -79,6 +85,12 @@ func (r *Reader) Remarks(rules ...policy.Rule) []string {
 	remark(n.outgoing, "outgoing packet", "the capture holds %s, counted here like the rest, "+
 		"but a policy sees one direction; capture with `tcpdump -Q in`, or `-Q out` for an egress hook")
 	remark(n.steppedBack, "packet", "time steps back for %s, counted at the latest time before; `reordercap` sorts a capture")
+	if i := slices.IndexFunc(rules, func(r policy.Rule) bool { return packets.ReadsPayload(&r.Match) }); i >= 0 {
+		remark(n.snapped, "packet", "the capture holds only the start of %s, which may lack the payload that %s reads; capture with `tcpdump -s 0`", rules[i].Name)
+	}
+	if i := slices.IndexFunc(rules, func(r policy.Rule) bool { return packets.NeedsMark(&r) }); i >= 0 {
+		remark(n.used, "packet", "a capture has no firewall marks, so its %s count as having the mark 0 for %s", rules[i].Name)
+	}
 	for _, key := range n.lacking {
 		if first, count := needing(rules, key); count > 0 {
 			remark(count, "rule", "the capture's link header has lost the %[2]s, which is needed by %[1]s, first by %[3]s; "+

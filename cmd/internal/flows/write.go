@@ -23,7 +23,10 @@ func (f *Flow) bannedSeconds() int64 { return int64((f.BannedFor + time.Second -
 
 // Columns returns the rule, the key, the tokens or the ban left, and the refusals, as text.
 func (f *Flow) Columns() [4]string {
-	key := model.Flow{Src: f.Src, Dst: f.Dst, SrcPort: f.SrcPort, DstPort: f.DstPort, VLAN: f.VLAN, Proto: f.Proto, SrcMAC: f.SrcMAC, DstMAC: f.DstMAC}
+	key := model.Flow{
+		Src: f.Src, Dst: f.Dst, SrcPort: f.SrcPort, DstPort: f.DstPort, VLAN: f.VLAN, Proto: f.Proto, SrcMAC: f.SrcMAC, DstMAC: f.DstMAC,
+		TTL: f.TTL, IPLength: f.IPLength, Mark: f.Mark,
+	}
 	amount := report.Count
 	if f.Rule.Rate.Unit == policy.Bytes {
 		amount = report.Size
@@ -87,7 +90,7 @@ func (f *Flow) appendJSON(b []byte) []byte {
 			b = append(report.AppendPrefix(append(b, '"'), p), '"')
 		}
 	}
-	number := func(name string, used bool, n uint16) {
+	number := func(name string, used bool, n uint32) {
 		if used {
 			member(name)
 			b = strconv.AppendUint(b, uint64(n), 10)
@@ -102,12 +105,15 @@ func (f *Flow) appendJSON(b []byte) []byte {
 	per := f.Rule.Per
 	prefix("src", f.Src)
 	prefix("dst", f.Dst)
-	number("sport", per.SrcPort, f.SrcPort)
-	number("dport", per.DstPort, f.DstPort)
-	number("proto", per.Proto, uint16(f.Proto))
-	number("vlan", per.VLAN, f.VLAN)
+	number("sport", per.SrcPort, uint32(f.SrcPort))
+	number("dport", per.DstPort, uint32(f.DstPort))
+	number("proto", per.Proto, uint32(f.Proto))
+	number("vlan", per.VLAN, uint32(f.VLAN))
 	mac("src-mac", per.SrcMAC, f.SrcMAC)
 	mac("dst-mac", per.DstMAC, f.DstMAC)
+	number("ttl", per.TTL, uint32(f.TTL))
+	number("ip-length", per.IPLength, uint32(f.IPLength))
+	number("mark", per.Mark, f.Mark)
 	b = strconv.AppendInt(append(b, `},"tokens":`...), f.Tokens, 10)
 	b = strconv.AppendUint(append(b, `,"refused":`...), f.Refused, 10)
 	if f.Estimated() {

@@ -51,7 +51,8 @@ func TestCapturesMeetTheRulesThatTsharkPredicts(t *testing.T) {
 
 var tsharkFields = strings.Fields(`frame.protocols frame.len ieee8021ad.id ieee8021ad.svid vlan.id
 	ip.src ip.dst ip.dsfield.dscp ip.proto ip.flags.mf ip.frag_offset ipv6.src ipv6.dst ipv6.tclass.dscp
-	tcp.srcport tcp.dstport tcp.flags udp.srcport udp.dstport icmp.type icmpv6.type`)
+	tcp.srcport tcp.dstport tcp.flags udp.srcport udp.dstport icmp.type icmpv6.type
+	ip.ttl ipv6.hlim icmp.code icmpv6.code tcp.window_size_value udp.payload tcp.payload`)
 
 func predict(t *testing.T, path string) (p *policy.Policy, trace string) {
 	args := []string{"-n", "-r", path, "-o", "ip.defragment:FALSE", "-o", "ipv6.defragment:FALSE", "-T", "fields", "-E", "occurrence=f"}
@@ -110,6 +111,12 @@ func matchOf(t *testing.T, f map[string]string) string {
 	add("sport", f[transport+".srcport"])
 	add("dport", f[transport+".dstport"])
 	add("icmp-type", f[transport+".type"])
+	add("icmp-code", f[transport+".code"])
+	add("ttl", f[network+".ttl"]+f[network+".hlim"])
+	add("tcp-window", f[transport+".window_size_value"])
+	if digits := f[transport+".payload"]; digits != "" {
+		add("payload", "0:"+digits[:min(len(digits), 2*policy.LongestPayload)])
+	}
 	if transport == "tcp" {
 		bits, err := strconv.ParseUint(f["tcp.flags"], 0, 16)
 		must(t, err)

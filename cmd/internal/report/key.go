@@ -56,6 +56,15 @@ func Key(per policy.FlowKey, f model.Flow) string {
 	if per.DstMAC {
 		text = append(text, " dst-mac "+f.DstMAC.String()...)
 	}
+	if per.TTL {
+		text = strconv.AppendUint(append(text, " ttl "...), uint64(f.TTL), 10)
+	}
+	if per.IPLength {
+		text = strconv.AppendUint(append(text, " ip-length "...), uint64(f.IPLength), 10)
+	}
+	if per.Mark {
+		text = strconv.AppendUint(append(text, " mark 0x"...), uint64(f.Mark), 16)
+	}
 	if len(text) == 0 {
 		return "(all)"
 	}

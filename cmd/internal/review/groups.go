@@ -74,7 +74,7 @@ func splitsFiner(fine, coarse policy.FlowKey) bool {
 		return false
 	}
 	others := func(k policy.FlowKey) []bool {
-		return []bool{k.SrcPort, k.DstPort, k.Proto, k.VLAN, k.SrcMAC, k.DstMAC}
+		return []bool{k.SrcPort, k.DstPort, k.Proto, k.VLAN, k.SrcMAC, k.DstMAC, k.TTL, k.IPLength, k.Mark}
 	}
 	return slices.EqualFunc(others(fine), others(coarse), func(inFine, inCoarse bool) bool { return inFine || !inCoarse })
 }

@@ -44,16 +44,20 @@ func contentsOf(m *policy.Match) contents {
 	switch {
 	case m.Family == policy.Other:
 		return 0
-	case len(m.ICMPType) > 0 || !allowsPorts(m.Proto):
+	case packets.ReadsICMP(m) || !allowsPorts(m.Proto):
 		return hasIP
-	case !allows(m.Proto, syscall.IPPROTO_TCP) || m.Fragment == policy.OnlyFragments ||
+	case !allows(m.Proto, syscall.IPPROTO_TCP) || m.Fragment == policy.OnlyFragments || packets.ReadsDNS(m) ||
 		m.TCPFlags.Set&(fin|syn|rst) != 0 || m.TCPFlags.Clear&ack != 0 ||
-		len(m.Length) > 0 && !slices.ContainsFunc(m.Length, func(r policy.Range) bool { return r.Last >= leastFullSegment }):
+		isAlwaysShort(m.Length) || isAlwaysShort(m.IPLength):
 		return hasIP | hasPorts
 	case len(m.Proto) > 0 || m.TCPFlags != policy.TCPFlags{}:
 		return hasIP | hasPorts | hasTCPData | namesTCP
 	}
 	return hasIP | hasPorts | hasTCPData
+}
+
+func isAlwaysShort(lengths []policy.Range) bool {
+	return len(lengths) > 0 && !slices.ContainsFunc(lengths, func(r policy.Range) bool { return r.Last >= leastFullSegment })
 }
 
 // lacking lists the fields of a flow key that no packet has.
@@ -65,7 +69,7 @@ func lacking(k policy.FlowKey, has contents) (names []string) {
 		used  bool
 		needs contents
 	}{
-		{"src", k.Src.Used, hasIP}, {"dst", k.Dst.Used, hasIP}, {"proto", k.Proto, hasIP},
+		{"src", k.Src.Used, hasIP}, {"dst", k.Dst.Used, hasIP}, {"proto", k.Proto, hasIP}, {"ttl", k.TTL, hasIP}, {"ip-length", k.IPLength, hasIP},
 		{"sport", k.SrcPort && !isTuple, hasPorts}, {"dport", k.DstPort && !isTuple, hasPorts},
 	} {
 		if f.used && has&f.needs == 0 {
@@ -116,9 +120,10 @@ func (v *reviewer) checkUnmatchable(r *policy.Rule) {
 		return
 	}
 	for i := range m.Proto {
-		alone := policy.Match{Proto: m.Proto[i : i+1], SrcPort: m.SrcPort, DstPort: m.DstPort, ICMPType: m.ICMPType, TCPFlags: m.TCPFlags}
+		alone := *m
+		alone.Proto = m.Proto[i : i+1]
 		if len(packets.Kind.Items(nil, &alone, policy.IPv4|policy.IPv6)) == 0 {
-			v.add(r, nil, "proto %s of rule %s never matches, because it lacks the ports, flags or type that the rule asks for: give it a rule of its own",
+			v.add(r, nil, "proto %s of rule %s never matches, because it lacks the ports, flags, type or payload that the rule asks for: give it a rule of its own",
 				report.Setting(&policy.Rule{Match: alone}, "proto"), r.Name)
 			return
 		}

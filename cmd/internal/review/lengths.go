@@ -33,7 +33,7 @@ func (v *reviewer) checkLengths(r *policy.Rule) {
 		v.add(r, nil, "length %s of rule %s never matches, because no packet is so short: a comma parts two lengths, so write 1500 and not 1,500", length, r.Name)
 		return
 	}
-	v.add(r, nil, "length %s of rule %s matches no whole packet, because the headers alone take %d bytes: length counts the whole frame, and not only the IP packet or its payload",
+	v.add(r, nil, "length %s of rule %s matches no whole packet, because the headers alone take %d bytes: length counts the whole frame, so for the IP packet alone use ip-length",
 		length, r.Name, least)
 }
 
@@ -56,7 +56,7 @@ func (v *reviewer) shortestFrame(m *policy.Match) (bytes uint32) {
 
 func shortestTransport(m *policy.Match) uint32 {
 	switch {
-	case m.TCPFlags != policy.TCPFlags{}:
+	case m.TCPFlags != policy.TCPFlags{} || len(m.TCPWindow) > 0:
 		return transportHeaders[syscall.IPPROTO_TCP]
 	case m.Fragment == policy.OnlyFragments && !packets.ReadsTransport(m):
 		return 0

@@ -17,6 +17,8 @@ type Link struct {
 	// These are as in [loader.Device].
 	SkipsStackedTags bool
 	ChainedBy        string
+	// Ingress tells that the hook is known to be one.
+	Ingress bool
 }
 
 // Ethernet stands in for the device where there is none.
@@ -25,7 +27,7 @@ var Ethernet = Link{LargestFrame: 1514}
 // LinkOf describes a device.
 func LinkOf(d loader.Device) Link {
 	return Link{Name: d.Name, LargestFrame: d.LargestFrame, VLANOffload: d.VLANOffload, BareIP: !d.Ethernet && d.LargestFrame > 0,
-		SkipsStackedTags: d.SkipsStackedTags, ChainedBy: d.ChainedBy}
+		SkipsStackedTags: d.SkipsStackedTags, ChainedBy: d.ChainedBy, Ingress: d.Direction == loader.Ingress}
 }
 
 func (v *reviewer) checkLinkHeader(r *policy.Rule) {

@@ -98,6 +98,7 @@ func (v *reviewer) checkEachRule() {
 		v.checkLevel(r, has)
 		v.checkUnmatchable(r)
 		v.checkLengths(r)
+		v.checkIPLengths(r)
 		v.checkActions(r, has)
 		if dropsTCP(r, has, r.Rate.Unit) {
 			v.checkDepthForTCP(r, r)
@@ -128,4 +129,5 @@ func (v *reviewer) checkLevel(r *policy.Rule, has contents) {
 	v.checkReach(r)
 	v.checkKeys(r, has)
 	v.checkLinkHeader(r)
+	v.checkMark(r)
 }

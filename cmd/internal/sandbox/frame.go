@@ -22,6 +22,8 @@ type UDP struct {
 	TOS  uint8
 	// Length is that of the whole frame. It defaults to 64, or to the headers' if they are longer.
 	Length int
+	// Payload is followed by zeros up to that length.
+	Payload string
 }
 
 // From returns the default UDP frame from an address, which must be valid.
@@ -38,7 +40,9 @@ func (u UDP) Frame() []byte {
 		stack = append(stack, &layers.Dot1Q{VLANIdentifier: u.VLAN, Type: ethertype})
 		ethertype, headers = layers.EthernetTypeDot1Q, headers+4
 	}
-	stack = append(stack, ip, udp, make(gopacket.Payload, max(0, cmp.Or(u.Length, 64)-headers)))
+	payload := make(gopacket.Payload, max(len(u.Payload), cmp.Or(u.Length, 64)-headers))
+	copy(payload, u.Payload)
+	stack = append(stack, ip, udp, payload)
 
 	packet := gopacket.NewSerializeBuffer()
 	must(gopacket.SerializeLayers(packet, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, stack...))

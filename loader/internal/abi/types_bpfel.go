@@ -46,6 +46,11 @@ type CConfig struct {
 	LastDirectUnit uint64
 	Ious           uint64
 	LeaseShift     uint64
+	ReadsTransport uint64
+	ReadsQuestions uint64
+	ReadsNames     uint64
+	PayloadFrom    uint64
+	PayloadTo      uint64
 }
 
 type CConstant uint32
@@ -63,6 +68,7 @@ const (
 	CConstantKIND_COUNT            CConstant = 4096
 	CConstantSCRATCH_BYTES         CConstant = 512
 	CConstantDUMP_REQUEST_OFFSET   CConstant = 64
+	CConstantROOMS_WITH_CONTENT    CConstant = 3
 	CConstantDUMP_RULE_BYTES       CConstant = 256
 	CConstantDUMP_ODDS_BITS        CConstant = 30
 	CConstantDUMP_LEAST_ODDS       CConstant = 1024
@@ -220,6 +226,7 @@ const (
 	CFeatureUSES_FAIR_SENDERS    CFeature = 8388608
 	CFeatureUSES_REGULARS        CFeature = 16777216
 	CFeatureUSES_FAIR_CHILDREN   CFeature = 33554432
+	CFeatureUSES_CONTENT         CFeature = 67108864
 	CFeatureUSES_DELAYS          CFeature = 134217728
 	CFeatureUSES_CODEL           CFeature = 268435456
 	CFeatureUSES_OBSERVATION     CFeature = 536870912
@@ -229,21 +236,27 @@ const (
 type CField uint32
 
 const (
-	CFieldFIELD_SRC_HIGH  CField = 0
-	CFieldFIELD_SRC_LOW   CField = 1
-	CFieldFIELD_DST_HIGH  CField = 2
-	CFieldFIELD_DST_LOW   CField = 3
-	CFieldFIELD_KIND      CField = 4
-	CFieldFIELD_SPORT     CField = 5
-	CFieldFIELD_DPORT     CField = 6
-	CFieldFIELD_DETAIL    CField = 7
-	CFieldFIELD_DSCP      CField = 8
-	CFieldFIELD_VLAN      CField = 9
-	CFieldFIELD_LENGTH    CField = 10
-	CFieldFIELD_TRANSPORT CField = 11
-	CFieldFIELD_SRC_MAC   CField = 12
-	CFieldFIELD_DST_MAC   CField = 13
-	CFieldFIELD_COUNT     CField = 14
+	CFieldFIELD_SRC_HIGH       CField = 0
+	CFieldFIELD_SRC_LOW        CField = 1
+	CFieldFIELD_DST_HIGH       CField = 2
+	CFieldFIELD_DST_LOW        CField = 3
+	CFieldFIELD_KIND           CField = 4
+	CFieldFIELD_SPORT          CField = 5
+	CFieldFIELD_DPORT          CField = 6
+	CFieldFIELD_DETAIL         CField = 7
+	CFieldFIELD_DSCP           CField = 8
+	CFieldFIELD_VLAN           CField = 9
+	CFieldFIELD_LENGTH         CField = 10
+	CFieldFIELD_TRANSPORT      CField = 11
+	CFieldFIELD_SRC_MAC        CField = 12
+	CFieldFIELD_DST_MAC        CField = 13
+	CFieldFIELD_TTL            CField = 14
+	CFieldFIELD_IP_LENGTH      CField = 15
+	CFieldFIELD_SECOND_DETAIL  CField = 16
+	CFieldFIELD_DNS_TYPE       CField = 17
+	CFieldFIELD_MARK           CField = 18
+	CFieldFIELD_PAYLOAD_LENGTH CField = 19
+	CFieldFIELD_COUNT          CField = 20
 )
 
 type CIou struct {
@@ -283,7 +296,7 @@ type CListConstant uint32
 
 const (
 	CListConstantMAX_LISTS        CListConstant = 16
-	CListConstantFIRST_LIST_FIELD CListConstant = 32
+	CListConstantFIRST_LIST_FIELD CListConstant = 224
 	CListConstantLIST_TIMED       CListConstant = 0
 	CListConstantLIST_LASTING     CListConstant = 128
 	CListConstantLIST_BRANCH_BITS CListConstant = 32

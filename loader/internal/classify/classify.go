@@ -12,21 +12,28 @@
 //	9     VLAN id, or 4096 if untagged
 //	10    frame length
 //	12,13 source and destination MAC address, or 2^48 without an Ethernet header
+//	14,15 TTL, and the length of the IP packet
+//	16    second detail: the TCP window, or the ICMP code
+//	17    the type of a DNS question, or 65536 without one
+//	18,19 the firewall mark, and the length of the payload
+//	64-95 the payload's first bytes
+//	96-127 the name of the DNS question
 //
-// Fields 32+i and 48+i are 1 if the source or the destination address is in list i,
+// Fields 224+i and 240+i are 1 if the source or the destination address is in list i,
 // and else 0. They are looked up when a node asks.
 //
 // The classes are IPv4, IPv6, not IP and neighbour discovery; fragment is 0 for
-// none, 1 for the first and 2 for a later one. A field that a packet lacks is 0.
+// none, 1 for the first and 2 for a later one. A field up to 15 that a packet
+// lacks is 0. A later one may be anything, since the kind rules out each term that tests it.
 //
 // The table is little-endian. An entry is a u32: with bit 31 set, a leaf that
 // holds a rule's index (all ones for no rule), else the byte offset of a node
 //
-//	{u64 base; u64 span; u8 field; u8 shift; u16 zero; u32 outside; u32 cells[]}
+//	{u64 base; u64 span; u8 field; u8 shift; u8 skip; u8 zero; u32 outside; u32 cells[]}
 //
 // One step through a node is
 //
-//	d = packet[field] - base
+//	d = packet[field]<<skip - base
 //	entry = d > span ? outside : cells[d >> shift]
 //
 // The table begins with a list of trees {u32 root; u32 first}, where first is
@@ -64,7 +71,7 @@ const (
 )
 
 // FirstListField asks whether the source address is in the first list.
-const FirstListField = 32
+const FirstListField = 224
 
 var le = binary.LittleEndian
 

@@ -68,6 +68,8 @@ type nodeWriter struct {
 	seed  maphash.Seed
 	// cells is a stack of the tables under construction.
 	cells []entry
+	// skip is that of the nodes under construction.
+	skip uint8
 }
 
 // lookup returns an entry that tells the pieces apart, for a field known to lie
@@ -164,7 +166,7 @@ func (w *nodeWriter) store(n node, cells []entry) entry {
 		w.data = slices.Grow(w.data, max(need, at/2))
 	}
 	data := le.AppendUint64(le.AppendUint64(w.data, n.base), n.span)
-	data = le.AppendUint32(append(data, n.field, n.shift, 0, 0), uint32(n.outside))
+	data = le.AppendUint32(append(data, n.field, n.shift, w.skip, 0), uint32(n.outside))
 	for _, cell := range cells {
 		data = le.AppendUint32(data, uint32(cell))
 	}

@@ -140,6 +140,12 @@ func (d dice) nearAddress(prefixes []netip.Prefix, size int) netip.Addr {
 func (d dice) probe(rules []policy.Rule) packet {
 	a, b := &rules[d.IntN(len(rules))].Match, &rules[d.IntN(len(rules))].Match
 	b = pick(d, a, b)
+	p := d.probeHeaders(a, b)
+	d.fillContent(&p, a, b)
+	return p
+}
+
+func (d dice) probeHeaders(a, b *policy.Match) packet {
 	p := packet{vlan: d.nearNumber(either(a.VLAN, b.VLAN), 4096), frameSize: d.nearNumber(either(a.Length, b.Length), math.MaxUint32)}
 	if d.IntN(8) > 0 {
 		p.macs = [2]*policy.MAC{new(d.mac()), new(d.mac())}
@@ -157,7 +163,7 @@ func (d dice) probe(rules []policy.Rule) packet {
 		p.sport, p.dport = d.nearNumber(either(a.SrcPort, b.SrcPort), 65535), d.nearNumber(either(a.DstPort, b.DstPort), 65535)
 	}
 	if p.hasFlags() || p.hasType() {
-		p.detail = d.nearNumber(a.ICMPType, 255)
+		p.detail = d.nearNumber(a.ICMPTypes(p.family()), 255)
 	}
 	p.discovery = size == 16 && p.hasType() && p.detail >= 133 && p.detail <= 137 && d.IntN(2) == 0
 	return p

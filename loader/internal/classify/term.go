@@ -28,7 +28,7 @@ func termsOf(rules []policy.Rule, lists []policy.List) (terms []*term) {
 		m := &rules[i].Match
 		region = maker.Append(region[:0], m)
 		for _, box := range region {
-			if box.Lists != (packets.Listing{}) {
+			if box.Tests = patternsTested(&box); box.Lists != (packets.Listing{}) {
 				box.Tests |= listed
 			}
 			terms = append(terms, &term{box, uint32(len(terms)), leafBit | entry(i), len(m.Proto) == 0 && !packets.ReadsTransport(m)})

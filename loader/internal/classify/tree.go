@@ -59,9 +59,12 @@ func (b *builder) subtree(terms []*term, open packets.FieldSet, spare int) entry
 	}
 	key := string(b.key)
 	var e entry
-	if terms[0].Tests&open == listed {
+	switch {
+	case terms[0].awaitsPatterns(open):
+		e = b.askPatterns(terms, open, spare)
+	case terms[0].Tests&open == listed:
 		e = b.askLists(terms, open, spare)
-	} else {
+	default:
 		e = b.branch(terms, choose(terms, open), open, spare)
 	}
 	b.built[key] = e
@@ -76,7 +79,11 @@ func (b *builder) askLists(terms []*term, open packets.FieldSet, spare int) entr
 	if b.work += workPerTerm * len(terms); b.overrun() {
 		return noRule
 	}
-	otherwise := b.subtree(rest, open, spare)
+	return b.askListing(asked, terms[0].leaf, b.subtree(rest, open, spare))
+}
+
+// askListing returns an entry that leads to listed if the lists hold.
+func (b *builder) askListing(asked packets.Listing, listed, otherwise entry) entry {
 	anyOf := func(firstField uint8, lists uint32, then entry) entry {
 		if lists == 0 {
 			return then
@@ -89,7 +96,7 @@ func (b *builder) askLists(terms []*term, open packets.FieldSet, spare int) entr
 		}
 		return e
 	}
-	return anyOf(FirstListField, asked.Src, anyOf(FirstListField+policy.MaxLists, asked.Dst, terms[0].leaf))
+	return anyOf(FirstListField, asked.Src, anyOf(FirstListField+policy.MaxLists, asked.Dst, listed))
 }
 
 // choose picks the field whose cut should copy the fewest terms.
@@ -99,7 +106,7 @@ func choose(terms []*term, open packets.FieldSet) packets.Field {
 		return packets.Kind
 	}
 	best, least := packets.Kind, math.Inf(1)
-	for d := range packets.Fields {
+	for d := range packets.FirstPatterned {
 		if open&(1<<d) == 0 {
 			continue
 		}

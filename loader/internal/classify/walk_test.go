@@ -18,6 +18,7 @@ type packet struct {
 	// macs and lists are the source's, then the destination's. A nil MAC is a frame without one.
 	macs  [2]*policy.MAC
 	lists [2][]string
+	content
 }
 
 var someLists = []policy.List{{Name: "a"}, {Name: "b"}, {Name: "c"}, 15: {Name: "last"}}
@@ -42,19 +43,19 @@ func (p packet) family() policy.Family {
 	return policy.Other
 }
 
-func (p packet) fields() [64]uint64 {
+func (p packet) fields() [256]uint64 {
 	class := map[policy.Family]uint32{policy.IPv6: 1, policy.Other: 2}[p.family()]
 	if p.discovery {
 		class = 3
 	}
-	var f [64]uint64
+	var f [256]uint64
 	for i, mac := range p.macs {
 		if f[packets.SrcMAC.Slot()+uint8(i)] = 1 << 48; mac != nil {
 			f[packets.SrcMAC.Slot()+uint8(i)] = binary.BigEndian.Uint64(append([]byte{0, 0}, mac[:]...))
 		}
 		for j, l := range someLists {
 			if slices.Contains(p.lists[i], l.Name) {
-				f[32+16*i+j] = 1
+				f[FirstListField+16*i+j] = 1
 			}
 		}
 	}
@@ -68,6 +69,7 @@ func (p packet) fields() [64]uint64 {
 	for i, v := range []uint32{class*1024 + p.fragment*256 + p.proto, p.sport, p.dport, p.detail, p.dscp, p.vlan, p.frameSize} {
 		f[4+i] = uint64(v)
 	}
+	p.fill(&f)
 	return f
 }
 
@@ -98,10 +100,13 @@ func matches(m *policy.Match, p packet) bool {
 	return within(m.Src, p.src, m.SrcLists, p.lists[0]) && within(m.Dst, p.dst, m.DstLists, p.lists[1]) &&
 		isOne(m.SrcMAC, p.macs[0]) && isOne(m.DstMAC, p.macs[1]) &&
 		(m.Family == 0 && ip || m.Family&p.family() != 0) &&
-		(!p.discovery || len(m.ICMPType) > 0) &&
+		(!p.discovery || len(m.ICMPType)+len(m.ICMPNames) > 0) &&
 		among(m.Proto, ip, p.proto) && among(m.DSCP, ip, p.dscp) &&
 		among(m.SrcPort, p.hasPorts(), p.sport) && among(m.DstPort, p.hasPorts(), p.dport) &&
-		among(m.ICMPType, p.hasType(), p.detail) &&
+		among(m.ICMPTypes(p.family()), p.hasType(), p.detail) && (len(m.ICMPNames) == 0 || len(m.ICMPTypes(p.family())) > 0) &&
+		among(m.ICMPCode, p.hasType(), p.code) && among(m.TCPWindow, p.hasFlags(), p.code) &&
+		among(m.TTL, ip, p.ttl) && among(m.IPLength, ip, p.ipLength) &&
+		among(m.DNSType, p.name != "", p.dnsType) && p.hasContent(m) &&
 		among(m.VLAN, p.vlan != 4096, p.vlan) && among(m.Length, true, p.frameSize) &&
 		(m.TCPFlags == policy.TCPFlags{} || p.hasFlags() && flags&m.TCPFlags.Set == m.TCPFlags.Set && flags&m.TCPFlags.Clear == 0) &&
 		(m.Fragment == 0 || (m.Fragment == policy.OnlyFragments) == (p.fragment != 0))
@@ -119,7 +124,7 @@ func walk(t *Table, p packet) (rule, steps int) {
 		}
 		for ; e>>31 == 0; steps++ {
 			n := t.Data[e&^7:]
-			if d := fields[n[16]] - le.Uint64(n); d > le.Uint64(n[8:]) {
+			if d := fields[n[16]]<<n[18] - le.Uint64(n); d > le.Uint64(n[8:]) {
 				e = le.Uint32(n[20:])
 			} else {
 				e = le.Uint32(n[24+4*(d>>(n[17]&63)):])

@@ -46,9 +46,10 @@ func senderWords(f policy.Fairness) (words []abi.CSenderWord) {
 		keys = append(keys, lowBits(abi.CFieldFIELD_DST_MAC, macBits).within(0))
 	}
 	addresses := uint8(len(keys))
-	for i, used := range []bool{f.Fields.SrcPort, f.Fields.DstPort, f.Fields.Proto, f.Fields.VLAN} {
+	for i, used := range []bool{f.Fields.SrcPort, f.Fields.DstPort, f.Fields.Proto, f.Fields.VLAN, f.Fields.TTL, f.Fields.IPLength, f.Fields.Mark} {
 		if used {
-			keys = slices.Insert(keys, 0, []senderKey{sport, dport, proto, lowBits(abi.CFieldFIELD_VLAN, 12)}[i])
+			keys = slices.Insert(keys, 0, []senderKey{sport, dport, proto, lowBits(abi.CFieldFIELD_VLAN, 12),
+				lowBits(abi.CFieldFIELD_TTL, 8), lowBits(abi.CFieldFIELD_IP_LENGTH, 16), lowBits(abi.CFieldFIELD_MARK, 32)}[i])
 		}
 	}
 	var source [abi.CFairConstantSOURCE_WORDS]abi.CSenderWord

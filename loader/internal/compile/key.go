@@ -51,12 +51,18 @@ func layoutOf(per policy.FlowKey, narrow bool) KeyLayout {
 	}
 	addAddress(per.Src, abi.CFieldFIELD_SRC_HIGH, abi.CFieldFIELD_SRC_LOW)
 	addAddress(per.Dst, abi.CFieldFIELD_DST_HIGH, abi.CFieldFIELD_DST_LOW)
-	const mac = 1<<48 - 1
-	if per.SrcMAC {
-		add(abi.CFieldFIELD_SRC_MAC, mac, mac)
-	}
-	if per.DstMAC {
-		add(abi.CFieldFIELD_DST_MAC, mac, mac)
+	// This also turns the lack of a MAC address into 0.
+	const widestField = 1<<48 - 1
+	for _, f := range [...]struct {
+		used  bool
+		field abi.CField
+	}{
+		{per.SrcMAC, abi.CFieldFIELD_SRC_MAC}, {per.DstMAC, abi.CFieldFIELD_DST_MAC},
+		{per.TTL, abi.CFieldFIELD_TTL}, {per.IPLength, abi.CFieldFIELD_IP_LENGTH}, {per.Mark, abi.CFieldFIELD_MARK},
+	} {
+		if f.used {
+			add(f.field, widestField, widestField)
+		}
 	}
 	return layout
 }

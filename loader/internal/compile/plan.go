@@ -87,7 +87,7 @@ func New(r *record.Record, host Host, old *Previous) (*Plan, error) {
 	})
 	for i, rule := range all {
 		c := &p.Rules[i]
-		used |= when(readsMACs(rule), abi.CFeatureUSES_MACS)
+		used |= when(readsMACs(rule), abi.CFeatureUSES_MACS) | when(readsContent(rule), abi.CFeatureUSES_CONTENT)
 		used |= features(c)
 		p.Usage.Meters |= 1 << c.Meter
 		p.Usage.Routes |= 1 << c.Route

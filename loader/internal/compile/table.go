@@ -37,6 +37,7 @@ func (p *Plan) Table() ([]byte, *abi.Constants, error) {
 		LastCpu: uint64(p.cpus - 1), LastDirectUnit: uint64(p.Heap.FirstUnits - 1), Ious: uint64(p.IOUs),
 		LeaseShift: uint64(leaseShift + bits.Len32(p.cpus-1)),
 	}}
+	noteContent(&c.Config, p.Record.Policy.Rules)
 	c.Usage.Features |= uint32(when(classifier.Trees > 1, abi.CFeatureUSES_MANY_TREES) |
 		when(c.Config.TreeSteps > uint64(abi.CConstantMAX_INLINE_STEPS), abi.CFeatureUSES_DEEP_TREES))
 	// Being last, the kinds also leave room for any object at any offset before them.

@@ -122,10 +122,9 @@ func (in *Instance) loadProgram(p *compile.Plan, table []byte, c *abi.Constants,
 		return err
 	}
 	in.Maps["policer_table"] = c.Table
-	// The first share is no CPU's.
 	c.Scratch, err = ebpf.NewMap(&ebpf.MapSpec{
 		Name: abi.ScratchMap, Type: ebpf.Array, Flags: unix.BPF_F_MMAPABLE, KeySize: 4, MaxEntries: 1,
-		ValueSize: uint32(s.Host.CPUs+1) * uint32(abi.CConstantSCRATCH_BYTES),
+		ValueSize: scratchRooms(s.Host.CPUs, c.Usage) * uint32(abi.CConstantSCRATCH_BYTES),
 	})
 	if err != nil {
 		return err
@@ -145,6 +144,14 @@ func (in *Instance) loadProgram(p *compile.Plan, table []byte, c *abi.Constants,
 	program := spec.Programs[abi.Program]
 	program.Instructions = c.FillIn(program.Instructions)
 	return in.verify(spec)
+}
+
+// scratchRooms counts the first one too, which is no CPU's.
+func scratchRooms(cpus int, usage abi.CUsage) uint32 {
+	if abi.CFeature(usage.Features)&abi.CFeatureUSES_CONTENT != 0 {
+		return 1 + uint32(cpus)*uint32(abi.CConstantROOMS_WITH_CONTENT)
+	}
+	return uint32(cpus) + uint32(abi.CConstantROOMS_WITH_CONTENT)
 }
 
 // verify leaves the source lines out, since they would double a small policy's

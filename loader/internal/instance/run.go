@@ -39,7 +39,9 @@ func (in *Instance) RunOnXDP(frame model.Frame, probe *abi.CProbe) (dropped bool
 
 // socketBuffer is struct __sk_buff.
 type socketBuffer struct {
-	_           [48]byte
+	_           [8]byte
+	Mark        uint32
+	_           [36]byte
 	Control     abi.CProbe
 	_           [108]byte
 	SegmentSize uint32
@@ -67,7 +69,7 @@ func (in *Instance) RunOnTC(frame model.Frame, probe *abi.CProbe) (dropped bool,
 	if least := leastLength[string(data[ethernetHeader-2:ethernetHeader])]; len(data) < least {
 		data, bytes = append(data[:ethernetHeader], make([]byte, least)...), nil
 	}
-	context := socketBuffer{Control: *probe, SegmentSize: uint32(frame.SegmentSize)}
+	context := socketBuffer{Mark: frame.Mark, Control: *probe, SegmentSize: uint32(frame.SegmentSize)}
 	memory := abi.BytesOf(&context)
 	dropped, err = in.run(&ebpf.RunOptions{Data: data, DataOut: data, Context: memory, ContextOut: memory}, drop, pass)
 	copy(bytes, data[len(link):])

@@ -25,7 +25,8 @@ func loadEverything(t *testing.T, object *abi.Object, without abi.CFeature) (*In
 		t.Skip("loading a program needs root")
 	}
 	s := Setting{Object: object, Host: compile.Host{CPUs: 64}, Now: func() uint64 { return 0 }}
-	r := &record.Record{Policy: &policy.Policy{Rules: []policy.Rule{{Name: "r"}}}, MaxFlows: 1}
+	allContent := policy.Match{DNSZone: []string{"."}, Payload: []policy.Payload{{Bytes: "a", Mask: "\xff"}, {Offset: 255, Bytes: "z", Mask: "\xff"}}}
+	r := &record.Record{Policy: &policy.Policy{Rules: []policy.Rule{{Name: "r", Match: allContent}}}, MaxFlows: 1}
 	p, err := compile.New(r, s.Host, nil)
 	if err != nil {
 		t.Fatal(err)

@@ -70,7 +70,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		firstLine + `{"flows":{"flows":[{}]}}`:                                     "neither a bucket nor a ban",
 		firstLine + `{"flows":{"flows":[{"ban_ms":-1}]}}`:                          "line 2",
 		firstLine + `{"counters":{"totals":{"conform":[18446744073709551615,0]}}}`: "too large",
-		firstLine + strings.Repeat(" ", longestLine+1):                               "too long",
+		firstLine + strings.Repeat(" ", longestLine+1):                             "too long",
 	} {
 		if _, err := Read(bytes.NewReader(zipped([]byte(text)))); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.150s: got %v, want %q", text, err, want)

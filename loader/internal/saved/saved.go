@@ -90,14 +90,17 @@ func (f *Flow) HasBuckets() bool { return len(f.Tokens) > 0 || f.Guarantee != ni
 
 // Key has the fields that the level's per names.
 type Key struct {
-	Src     netip.Prefix `json:"src,omitzero"`
-	Dst     netip.Prefix `json:"dst,omitzero"`
-	SrcPort uint16       `json:"sport,omitempty"`
-	DstPort uint16       `json:"dport,omitempty"`
-	VLAN    uint16       `json:"vlan,omitempty"`
-	Proto   uint8        `json:"proto,omitempty"`
-	SrcMAC  [6]byte      `json:"src_mac,omitzero"`
-	DstMAC  [6]byte      `json:"dst_mac,omitzero"`
+	Src      netip.Prefix `json:"src,omitzero"`
+	Dst      netip.Prefix `json:"dst,omitzero"`
+	SrcPort  uint16       `json:"sport,omitempty"`
+	DstPort  uint16       `json:"dport,omitempty"`
+	VLAN     uint16       `json:"vlan,omitempty"`
+	Proto    uint8        `json:"proto,omitempty"`
+	SrcMAC   [6]byte      `json:"src_mac,omitzero"`
+	DstMAC   [6]byte      `json:"dst_mac,omitzero"`
+	TTL      uint8        `json:"ttl,omitempty"`
+	IPLength uint16       `json:"ip_length,omitempty"`
+	Mark     uint32       `json:"mark,omitempty"`
 }
 
 // Window is what has been counted in the present window and, if that slides, in the one before.

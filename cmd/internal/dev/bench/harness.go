@@ -26,6 +26,8 @@ type traffic struct {
 	ipv6    bool
 	// cpus defaults to 1.
 	cpus int
+	// payload, unless empty, makes the frames as long as it needs.
+	payload string
 }
 
 // source is the address that the harness gives its nth source.
@@ -73,9 +75,9 @@ func (t traffic) streams() uint64 { return uint64(cmp.Or(t.cpus, 1)) }
 
 func (t traffic) frame() []byte {
 	if t.ipv6 {
-		return testbed.UDP{Src: testbed.PeerIPv6}.Frame()
+		return testbed.UDP{Src: testbed.PeerIPv6, Payload: t.payload}.Frame()
 	}
-	return testbed.UDP{Src: testbed.PeerIPv4}.Frame()
+	return testbed.UDP{Src: testbed.PeerIPv4, Payload: t.payload}.Frame()
 }
 
 // sweep gives a program one packet from each source.

@@ -104,6 +104,7 @@ func packetExperiments(rounds int) []experiment {
 		subscribers("5,000 busy subscribers under two levels of fair groups", 1),
 		subscribers("5,000 busy subscribers under two levels of fair groups, two CPUs", 2),
 	)
+	add("Match keys", contentWorkloads()...)
 	add("Meters",
 		plain("one bucket for the rule", ample, traffic{}, conforms, 0),
 		plain("token bucket at an awkward rate", "per: src, rate: 123456789012bit", traffic{}, conforms, 0),
