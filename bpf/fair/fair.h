@@ -30,6 +30,27 @@ static __always_inline __u64 own_drain(const struct rule *r, const struct packet
 	return drain_after(above(b->full_at, larger(set->clock, p->now)), r->refill);
 }
 
+/* Most groups are calm most of the time, and their children then have no shares to look at. */
+static __always_inline bool may_be_short(const struct rule *r, struct packet *p)
+{
+	if (!relies_on(USES_FAIR_CHILDREN) || !r->family.calm_micros)
+		return true;
+	const struct set *set = heap_at(r->sets);
+
+	p->drain = 0;
+	if (!set ||
+	    ((const struct bucket *)(set + 1))->full_at > p->now + r->family.calm_micros * 1000ULL)
+		return true;
+	const struct account *own = account_of(r);
+
+	return own && own->paid_until > p->now;
+}
+
+static __always_inline bool was_calm(const struct rule *r, const struct packet *p)
+{
+	return relies_on(USES_FAIR_CHILDREN) && r->family.calm_micros && !p->drain;
+}
+
 /* Notes the level's drain for take_share, and returns whether the packet is over its share. */
 __noinline __s32 is_over_share(const struct rule *r, struct packet *p, __u32 request)
 {

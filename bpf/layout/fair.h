@@ -72,7 +72,7 @@ struct scale {
 	__u32 factor;
 };
 
-/* A group that shares among its children. But for calm, these are logarithms. */
+/* A group that shares among its children. But for the two on calm, these are logarithms. */
 struct family_head {
 	/* The nanoseconds of a token at its rate, and the most that a packet costs, plus PACE_BIAS.
 	 */
@@ -82,7 +82,9 @@ struct family_head {
 	__u32 calm;
 	__u32 slope;
 	/* How far its own parent can slow it. */
-	__u64 most_slowdown;
+	__u32 most_slowdown;
+	/* A bucket that is full again within so many microseconds is calm, or 0 if none is. */
+	__u32 calm_micros;
 };
 
 /* A rule or group under such a group. */

@@ -24,13 +24,16 @@ static __always_inline __u32 visit(const struct rule *level, struct packet *p, _
 
 	if (unlikely(request & IS_ANSWERED))
 		answer = p->visit.answer;
-	else if (shares_out(level, request) && is_over_share(level, p, request))
+	else if (shares_out(level, request) && may_be_short(level, p) &&
+		 is_over_share(level, p, request))
 		return RED;
 	else
 		answer = take_route(level, p, request, height);
 	if (unlikely(answer != GREEN && is_undecided(answer)))
 		answer = meter_anywhere(level, p, request | (answer & COLLIDED));
-	return shares_out(level, request) ? (__u32)take_share(level, p, request, answer) : answer;
+	if (shares_out(level, request) && !was_calm(level, p))
+		answer = take_share(level, p, request, answer);
+	return answer;
 }
 
 /* Visits the groups from p->level upwards. Returns GREEN, or else the answer that stopped it. */

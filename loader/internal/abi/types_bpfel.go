@@ -189,7 +189,8 @@ type CFamilyHead struct {
 	Dearest      uint32
 	Calm         uint32
 	Slope        uint32
-	MostSlowdown uint64
+	MostSlowdown uint32
+	CalmMicros   uint32
 }
 
 type CFamilyMember struct {

@@ -47,15 +47,16 @@ func (p *Plan) compileFamilies() abi.CFeature {
 // guarantees, which may take most of the rate.
 func compileHead(c *abi.CRule, r *policy.Rule, halvings uint64) {
 	c.Flags |= uint16(abi.CRuleFlagRULE_FAIR_TO_CHILDREN)
-	c.Family.Pace, c.Family.MostSlowdown = uint32(int64(paceBias)-logOf(perNanosecond(r.Rate))), uint64(mostHalvings*octave)
+	c.Family.Pace, c.Family.MostSlowdown = uint32(int64(paceBias)-logOf(perNanosecond(r.Rate))), mostHalvings*octave
 	if r.Guarantee != (policy.Rate{}) {
 		// Its children have its guarantee to share as well.
-		c.Family.MostSlowdown = uint64(max(logOf(perNanosecond(r.Rate)/perNanosecond(r.Guarantee)), 0))
+		c.Family.MostSlowdown = uint32(max(logOf(perNanosecond(r.Rate)/perNanosecond(r.Guarantee)), 0))
 	}
 	if c.LongestWait == 0 {
 		// Policed packets are lost, so their shares start late and fall over the rest of the burst.
 		c.Refill, c.Family.Dearest = scaleOf(refillTime(c)), paceBias+56*octave
 		c.Family.Calm, c.Family.Slope = uint32(abi.CDrainDRAIN_CALM)+1, uint32(halvings+5)*octave*4/3
+		c.Family.CalmMicros = uint32(min(refillTime(c)/4/1000, math.MaxUint32))
 		return
 	}
 	// Packets that can wait are paced from the start, and none pays more than about 8 s.

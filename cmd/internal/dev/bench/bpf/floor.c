@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* A floor for a workload: the clock, the loads that have to follow one another and the locked writes
- * of an exact policer, with none of its other work. */
+/* A floor for a workload: the clock, the loads that have to follow one another and the locked
+ * writes of an exact policer, with none of its other work. */
 
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
