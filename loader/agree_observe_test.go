@@ -36,8 +36,7 @@ func TestAnObservedPolicyCountsAllAndChangesNothing(t *testing.T) {
 				d.fail("an observed packet got %+v", v)
 			}
 		}
-		// The pause pays off the debts of merged frames, which only the model caps at every edit.
-		d.policy, d.now = d.policy.Clone(), d.now+uint64(time.Hour)
+		d.policy = d.policy.Clone()
 		d.policy.Observe = false
 		must(d.t, d.kernel.Apply(d.now, d.policy))
 		must(d.t, d.model.Apply(d.now, d.policy))

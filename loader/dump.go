@@ -28,6 +28,10 @@ type DumpOptions struct {
 	All bool
 	// Payloads takes up to 16 KiB of each packet.
 	Payloads bool
+	// Compare adds the packets that pass at a rate of their own, so that they thin out no drops.
+	Compare bool
+	// Yield fails at once if the hook has a dump. Without it, a brief one is waited for.
+	Yield bool
 }
 
 // Sample is a packet, and what the policer did with it.
@@ -79,7 +83,11 @@ func StartDump(device string, o DumpOptions) (_ *Dump, err error) {
 	}
 	d := &Dump{options: o, Device: s.describe(&record.Record{})}
 	s.current.Close()
-	if d.lock, err = lockHooks(s.hooks(), "dump-lock", 200*time.Millisecond); errors.Is(err, errLockBusy) {
+	patience := 2 * time.Second
+	if o.Yield {
+		patience = lockRetry
+	}
+	if d.lock, err = lockHooks(s.hooks(), "dump-lock", patience); errors.Is(err, errLockBusy) {
 		err = fmt.Errorf("another dump is running on %s, and a policer has room for one", s)
 	}
 	if err == nil {
@@ -114,7 +122,8 @@ func (d *Dump) open() (err error) {
 			return err
 		}
 	}
-	request := sampler.Request{Entries: d.entries, Passes: d.options.All, MostBytes: 256}
+	// The bytes reach past the longest DNS name and the last payload that a match reads.
+	request := sampler.Request{Entries: d.entries, Passes: d.options.All, PassesApart: d.options.Compare && !d.options.All, MostBytes: 384}
 	if d.options.Payloads {
 		request.MostBytes = 16 << 10
 	}
@@ -130,7 +139,7 @@ func (d *Dump) Next(ctx context.Context) ([]Sample, error) {
 		return d.describe(taken), cmp.Or(err, d.directory.Err, io.EOF)
 	}
 	taken, err := d.sampler.Read(100 * time.Millisecond)
-	if err != nil || d.isCurrent() {
+	if err != nil || isInForce(d.hook(), d.policyID) {
 		return d.describe(taken), cmp.Or(err, d.directory.Err)
 	}
 	rest, err := d.sampler.Stop()
@@ -139,14 +148,14 @@ func (d *Dump) Next(ctx context.Context) ([]Sample, error) {
 	return samples, cmp.Or(err, d.open())
 }
 
-func (d *Dump) isCurrent() bool {
-	s, err := openPoliced(d.hook())
+func isInForce(find hookFinder, policyID ebpf.MapID) bool {
+	s, err := openPoliced(find)
 	if err != nil {
 		return false
 	}
 	defer s.current.Close()
 	id, err := s.current.PolicyID()
-	return err == nil && id == d.policyID
+	return err == nil && id == policyID
 }
 
 func (d *Dump) describe(taken []sampler.Sample) []Sample {

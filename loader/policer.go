@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/loader/internal/heap"
@@ -24,6 +25,7 @@ type Policer struct {
 	Memory uint64
 
 	instance *instance.Instance
+	policyID ebpf.MapID
 	entries  []*policy.Rule
 	named    map[string]int
 	heap     *heap.Heap
@@ -76,14 +78,21 @@ func Open(device string) (_ *Policer, err error) {
 	}
 	in := s.current
 	defer in.CloseOnError(&err)
+	// An edit between this and the reading only makes the view seem outdated. An id that
+	// cannot be read does the same.
+	id, _ := in.PolicyID()
 	if err := s.read(); err != nil {
 		return nil, err
 	}
 	p := viewOf(in, kernelNow)
-	p.Device = s.describe(in.Record)
+	p.Device, p.policyID = s.describe(in.Record), id
 	p.Memory, err = in.Memory()
 	return p, err
 }
+
+// IsCurrent reports whether a view from [Open] still has the policy that is in force under
+// its device's name. It is far cheaper than opening a large policy again.
+func (p *Policer) IsCurrent() bool { return isInForce(byName(p.Device.Hook()), p.policyID) }
 
 // openPoliced is openSite for a hook that must have a policer.
 func openPoliced(find hookFinder) (*site, error) {

@@ -54,14 +54,14 @@ the kernel however the process ends.`,
 	cmd.Flags().BoolVar(&o.All, "all", false, "show the packets that pass as well")
 	cmd.Flags().IntVar(&o.count, "count", 0, "exit after `N` packets")
 	cmd.Flags().StringVar(&o.write, "write", "", "save the packets in `OUT.pcapng`, or print that for -")
-	cmd.Flags().BoolVar(&o.top, "top", false, "print only, at the end, the sources, ports, protocols and lengths that stand out")
+	cmd.Flags().BoolVar(&o.top, "top", false, "print only, at the end, what stands out, and a rule that blocks the flood")
 	return cmd
 }
 
 func (o *dumpOptions) run(cmd *cobra.Command, device string) (err error) {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	o.Payloads = o.write != ""
+	o.Payloads, o.Compare = o.write != "", o.top
 	source, err := loader.StartDump(device, o.DumpOptions)
 	if err != nil {
 		return err
@@ -92,8 +92,16 @@ func (o *dumpOptions) run(cmd *cobra.Command, device string) (err error) {
 		outputs = append(outputs, dump.NewLines(cmd.OutOrStdout()))
 	}
 	remark(cmd, "%s", o.announcement(source.Device))
-	err = dump.Run(ctx, source, o.count, outputs, func(text string) { remark(cmd, "%s", text) })
-	return errors.Join(err, top.Write(cmd.OutOrStdout()))
+	shown := dump.Source(source)
+	if o.top && !o.All {
+		shown = top.Comparing(source)
+	}
+	err = dump.Run(ctx, shown, o.count, outputs, func(text string) { remark(cmd, "%s", text) })
+	if !o.top {
+		return err
+	}
+	hook := source.Device.Hook()
+	return errors.Join(err, top.Write(cmd.OutOrStdout()), top.WriteOffer(cmd.OutOrStdout(), hook, policyOn([]string{hook})))
 }
 
 func (o *dumpOptions) announcement(d loader.Device) string {

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
+	"github.com/xdp-policer/policer/cmd/internal/dump"
 	"github.com/xdp-policer/policer/cmd/internal/replay"
 	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/cmd/internal/review"
@@ -25,6 +26,7 @@ import (
 type replayOptions struct {
 	engine, write, plot string
 	trace, asJSON       bool
+	asTop               bool
 	linkSpeed           uint64
 	capture             capture.Options
 }
@@ -46,6 +48,8 @@ model engine is plain Go, and gives the same verdicts while no flow table overfl
 			switch {
 			case o.trace && o.asJSON:
 				return usagef("--trace and --json both print to standard output: keep one")
+			case o.asTop && (o.trace || o.asJSON):
+				return usagef("--top prints to standard output, as --trace and --json do: keep one")
 			case o.plot != "" && o.plot == o.write:
 				return usagef("--plot and --write name the same file: give each its own")
 			case args[0] == "-" && args[1] == "-":
@@ -64,6 +68,7 @@ model engine is plain Go, and gives the same verdicts while no flow table overfl
 	completeFlag(cmd, "engine", engines...)
 	cmd.Flags().BoolVar(&o.trace, "trace", false, "print only a line for each packet: number, rule, outcome, and pass, drop or delay")
 	cmd.Flags().BoolVar(&o.asJSON, "json", false, "print the counters as a JSON object")
+	cmd.Flags().BoolVar(&o.asTop, "top", false, "print what stands out among the dropped packets, and a rule that blocks the flood")
 	addOutputFlag(cmd, &o.write, "write", "save the packets that pass, as marked and at their departure times, in `OUT.pcap`")
 	addOutputFlag(cmd, &o.plot, "plot", "also draw the rates and the wait over time in `OUT.svg`")
 	cmd.Flags().Func("link-speed", "`RATE` of the link, for a policy with rates such as 20%", func(text string) error {
@@ -93,9 +98,17 @@ func (o *replayOptions) run(cmd *cobra.Command, policyPath, capturePath string) 
 	}
 	warn(cmd, review.Warnings(p, review.Ethernet))
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
-	result, remarks, err := o.replay(cmd, p, out, policyPath, capturePath)
+	r := &replay.Replay{Policy: p}
+	if o.trace {
+		r.Trace = out
+	} else if o.asTop {
+		r.Top = dump.NewTop()
+	}
+	result, remarks, err := o.replay(cmd, r, policyPath, capturePath)
 	switch {
 	case err != nil, o.trace:
+	case o.asTop:
+		err = result.WriteTop(out, r.Top)
 	case o.asJSON:
 		err = result.WriteJSON(out)
 	default:
@@ -106,11 +119,8 @@ func (o *replayOptions) run(cmd *cobra.Command, policyPath, capturePath string) 
 	return err
 }
 
-func (o *replayOptions) replay(cmd *cobra.Command, p *policy.Policy, out io.Writer, policyPath, capturePath string) (*replay.Result, []string, error) {
-	r := &replay.Replay{Policy: p}
-	if o.trace {
-		r.Trace = out
-	}
+func (o *replayOptions) replay(cmd *cobra.Command, r *replay.Replay, policyPath, capturePath string) (*replay.Result, []string, error) {
+	p := r.Policy
 	var err error
 	if r.Engine, err = o.newEngine(cmd, p); err != nil {
 		return nil, nil, err

@@ -35,7 +35,8 @@ DEV may be "default", for the device of the default route, or a pattern such as
 'vnet*'. Each device that matches it, now or later, gets a policer of its own.
 Several, as in eth0,eth1, share one, which each joins when it is there.
 
-It serves /metrics and /healthz until it is stopped. Policing goes on after that.`,
+It logs incidents as watch does, and serves /metrics and /healthz until it is stopped.
+Policing goes on after that.`,
 		Example: `  policer run eth0 /etc/policer/eth0.yaml
   policer run default:egress policy.yaml --listen :9876
   policer run 'vnet*' uploads.yaml 'vnet*:egress' downloads.yaml`,
@@ -110,8 +111,10 @@ func (f *runFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	mux := f.exporter.Handler()
 	mux.HandleFunc("GET /healthz", follower.ServeHealth)
+	awaitWatch := watchFollowed(ctx, cmd, follower)
 	err = metrics.Serve(ctx, listener, mux)
 	stop()
+	awaitWatch()
 	follower.Wait()
 	return err
 }

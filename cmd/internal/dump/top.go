@@ -7,63 +7,111 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/xdp-policer/policer/cmd/internal/heavy"
 	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/cmd/internal/traits"
 	"github.com/xdp-policer/policer/loader"
 )
 
 const (
 	// A value stands out if it has one packet in so many.
 	standsOut = 20
-	// tracked bounds the memory of each column.
+	// tracked bounds the memory of each count.
 	tracked = 1 << 14
 )
 
-// prefixBits are the networks that a source is counted in, narrowest first, for IPv4 and IPv6.
-var prefixBits = [...][2]int{{32, 128}, {24, 64}, {16, 48}, {8, 32}}
+type value func(*loader.Sample, *traits.Packet) string
 
-var headings = [...]string{"RULE", "DESTINATION", "PROTOCOL", "SOURCE PORT", "DESTINATION PORT", "LENGTH"}
-
-// Top sums samples up, each as the packets that it stands for.
-type Top struct {
-	packets uint64
-	sources [len(prefixBits)]*heavy.Summary[netip.Prefix]
-	columns [len(headings)]*heavy.Summary[string]
+// table counts the values under one heading. Where they can be grouped, it does so at each width.
+type table struct {
+	heading string
+	widths  []value
+	counts  []*heavy.Summary[string]
+	// contains tells whether a value lies within a wider one.
+	contains func(wide, narrow string) bool
 }
 
-// NewTop has seen nothing.
-func NewTop() *Top {
-	t := &Top{}
-	for i := range t.sources {
-		t.sources[i] = heavy.New[netip.Prefix](tracked)
-	}
-	for i := range t.columns {
-		t.columns[i] = heavy.New[string](tracked)
+func newTable(heading string, widths ...value) *table {
+	t := &table{heading: heading, widths: widths, contains: func(_, _ string) bool { return false }}
+	for range widths {
+		t.counts = append(t.counts, heavy.New[string](tracked))
 	}
 	return t
 }
 
+func of(field traits.Field) value {
+	return func(_ *loader.Sample, p *traits.Packet) string { return field(p) }
+}
+
+func newNestedTable(heading string, widths int, field func(int) traits.Field, contains func(wide, narrow string) bool) *table {
+	var values []value
+	for width := range widths {
+		values = append(values, of(field(width)))
+	}
+	t := newTable(heading, values...)
+	t.contains = contains
+	return t
+}
+
+func networkContains(wide, narrow string) bool {
+	address, _, _ := strings.Cut(narrow, "/")
+	return netip.MustParsePrefix(wide).Contains(netip.MustParseAddr(address))
+}
+
+func zoneContains(wide, narrow string) bool { return strings.HasSuffix(narrow, "."+wide) }
+
+// Top sums samples up, each as the packets that it stands for.
+type Top struct {
+	packets  uint64
+	tables   []*table
+	zones    *table
+	payloads traits.Pool
+	survey   traits.Survey
+}
+
+// NewTop has seen nothing.
+func NewTop() *Top {
+	return &Top{
+		tables: []*table{
+			newNestedTable("SOURCE", traits.SourceWidths, traits.Source, networkContains),
+			newTable("RULE", func(s *loader.Sample, _ *traits.Packet) string { return ruleOf(s) + " " + cause(s) }),
+			newTable("DESTINATION", of(traits.Destination)),
+			newTable("PROTOCOL", of(protocolOf)),
+			newTable("SOURCE PORT", of(traits.SourcePort)),
+			newTable("DESTINATION PORT", of(traits.Port)),
+			newTable("LENGTH", func(s *loader.Sample, _ *traits.Packet) string { return strconv.Itoa(s.WireBytes / s.Segments) }),
+			newTable("TTL", of(traits.TTL)),
+			newTable("TCP FLAGS", of(traits.TCPFlags)),
+			newTable("TCP WINDOW", of(traits.TCPWindow)),
+		},
+		zones: newNestedTable("DNS ZONE", traits.ZoneWidths, traits.Zone, zoneContains),
+	}
+}
+
 // Add counts a merged frame as its segments, which have their mean length.
 func (t *Top) Add(s *loader.Sample) error {
-	h, packets := headersOf(s), uint64(s.OneIn)*uint64(s.Segments)
-	t.packets += packets
-	var destination, srcPort, dstPort string
-	if source := h.src.Addr(); source.IsValid() {
-		destination = h.dst.Addr().String()
-		for i, bits := range prefixBits {
-			t.sources[i].AddTimes(netip.PrefixFrom(source, bits[source.BitLen()/128]).Masked(), packets)
-		}
+	p := traits.Read(s)
+	t.packets += p.Weight
+	for _, table := range t.tables {
+		table.add(s, p)
 	}
-	if h.hasPorts() {
-		srcPort, dstPort = strconv.Itoa(int(h.src.Port())), strconv.Itoa(int(h.dst.Port()))
-	}
-	for i, value := range [len(headings)]string{ruleOf(s) + " " + cause(s), destination, h.protocol, srcPort, dstPort, strconv.Itoa(s.WireBytes / s.Segments)} {
-		if value != "" {
-			t.columns[i].AddTimes(value, packets)
-		}
-	}
+	t.zones.add(s, p)
+	t.payloads.Add(s)
+	t.survey.Add(s)
 	return nil
+}
+
+// Compare takes a packet that passed. It is in no table, but shows what an offered rule would cost.
+func (t *Top) Compare(s *loader.Sample) { t.survey.Add(s) }
+
+func (t *table) add(s *loader.Sample, p *traits.Packet) {
+	for i, value := range t.widths {
+		if text := value(s, p); text != "" {
+			t.counts[i].AddTimes(text, p.Weight)
+		}
+	}
 }
 
 // Flush has nothing to do: the sums come at the end.
@@ -79,56 +127,54 @@ func (t *Top) Write(w io.Writer) error {
 	if t.packets == 0 {
 		return nil
 	}
-	rows := t.rows("SOURCE", t.heavySources(), t.sources[0].Distinct)
-	for i, column := range t.columns {
-		var shares []share
-		for _, e := range column.Top(standsOut) {
-			if e.Count*standsOut >= t.packets {
-				shares = append(shares, share{e.Key, e.Count})
-			}
+	var rows [][]string
+	for _, table := range t.tables {
+		switch seen, isAll := table.counts[0].Distinct(); {
+		case !isAll:
+			rows = t.appendRows(rows, table.heading, table.shares(t.packets), fmt.Sprintf("others (over %s seen in all)", report.Count(tracked)))
+		case seen > 0:
+			rows = t.appendRows(rows, table.heading, table.shares(t.packets), fmt.Sprintf("others (%s seen in all)", report.Count(uint64(seen))))
 		}
-		rows = append(rows, t.rows(headings[i], shares, column.Distinct)...)
+	}
+	if bytes, part := t.payloads.CommonPayload(); bytes != "" {
+		rows = t.appendRows(rows, "PAYLOAD", []share{{bytes, uint64(part * float64(t.packets))}}, "others")
+	}
+	// Any payload may happen to read as DNS, so there is a table only if a zone stands out.
+	if shares := t.zones.shares(t.packets); len(shares) > 0 {
+		rows = t.appendRows(rows, t.zones.heading, shares, "others")
 	}
 	return report.WriteTable(w, "lrr", slices.Values(rows[1:]))
 }
 
-func (t *Top) rows(heading string, shares []share, distinct func() (int, bool)) [][]string {
-	seen, isAll := distinct()
-	if seen == 0 {
-		return nil
-	}
-	rows, rest := [][]string{nil, {heading, "PACKETS", "SHARE"}}, t.packets
+func (t *Top) appendRows(rows [][]string, heading string, shares []share, others string) [][]string {
+	rows = append(rows, nil, []string{heading, "PACKETS", "SHARE"})
+	rest := t.packets
 	for _, s := range shares {
 		rows, rest = append(rows, []string{s.value, report.Count(s.packets), report.Percent(s.packets, t.packets)}), rest-s.packets
 	}
 	if rest > 0 {
-		others := fmt.Sprintf("others (%s seen in all)", report.Count(uint64(seen)))
-		if !isAll {
-			others = fmt.Sprintf("others (over %s seen in all)", report.Count(tracked))
-		}
 		rows = append(rows, []string{others, report.Count(rest), report.Percent(rest, t.packets)})
 	}
 	return rows
 }
 
-// heavySources names the narrowest networks that stand out. A wider one must do so
+// shares names the narrowest values that stand out. A wider one must do so
 // without the packets of those named within it, so no packet counts twice.
-func (t *Top) heavySources() []share {
-	var named []netip.Prefix
-	var shares []share
-	for _, level := range t.sources {
-		for _, e := range level.Top(standsOut) {
+func (t *table) shares(all uint64) (named []share) {
+	for _, counts := range t.counts {
+		narrower := named
+		for _, e := range counts.Top(standsOut) {
 			packets := e.Count
-			for i, narrower := range named {
-				if e.Key.Overlaps(narrower) {
-					packets -= min(packets, shares[i].packets)
+			for _, s := range narrower {
+				if t.contains(e.Key, s.value) {
+					packets -= min(packets, s.packets)
 				}
 			}
-			if packets*standsOut >= t.packets {
-				named, shares = append(named, e.Key), append(shares, share{string(report.AppendPrefix(nil, e.Key)), packets})
+			if packets*standsOut >= all {
+				named = append(named, share{e.Key, packets})
 			}
 		}
 	}
-	slices.SortStableFunc(shares, func(a, b share) int { return cmp.Compare(b.packets, a.packets) })
-	return shares
+	slices.SortStableFunc(named, func(a, b share) int { return cmp.Compare(b.packets, a.packets) })
+	return named
 }

@@ -75,6 +75,9 @@ func (l *List) WriteJSON(w io.Writer) error {
 	return out.Flush()
 }
 
+// MarshalJSON gives the flow as [List.WriteJSON] does.
+func (f *Flow) MarshalJSON() ([]byte, error) { return f.appendJSON(nil), nil }
+
 // appendJSON need escape nothing: a rule's name has only letters, digits and ".-_:".
 func (f *Flow) appendJSON(b []byte) []byte {
 	b = append(append(append(b, `{"rule":"`...), f.Rule.Name...), `","key":{`...)

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
+	"github.com/xdp-policer/policer/cmd/internal/dump"
 	"github.com/xdp-policer/policer/cmd/internal/heavy"
 	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 	"github.com/xdp-policer/policer/policy/model"
 )
@@ -25,6 +27,8 @@ type Replay struct {
 	Trace io.Writer
 	// Passed, if not nil, gets each packet that passes, as marked, at the time when it leaves.
 	Passed *capture.Writer
+	// Top, if not nil, sums up the packets that are dropped.
+	Top *dump.Top
 
 	// leaving is nil unless a shaper puts those packets in another order.
 	leaving *departures
@@ -82,6 +86,11 @@ func (r *Replay) step(p *capture.Packet, result *Result) error {
 			return err
 		}
 	}
+	if r.Top != nil {
+		if err := r.sumUp(p, verdict); err != nil {
+			return err
+		}
+	}
 	switch {
 	case r.Passed == nil || verdict.Dropped:
 		return nil
@@ -89,6 +98,21 @@ func (r *Replay) step(p *capture.Packet, result *Result) error {
 		return r.leaving.add(p, verdict.Delay)
 	}
 	return r.Passed.Write(p)
+}
+
+func (r *Replay) sumUp(p *capture.Packet, v policy.Verdict) error {
+	s := loader.Sample{
+		Time: time.Unix(0, int64(p.Now)), Outcome: v.Outcome, Malformed: v.Malformed, Dropped: v.Dropped,
+		Frame: p.Frame, Length: p.Length, Ethernet: true, Segments: 1, WireBytes: p.Length, OneIn: 1,
+	}
+	if v.Rule >= 0 {
+		s.Rule = r.Policy.Rules[v.Rule].Name
+	}
+	if v.Dropped {
+		return r.Top.Add(&s)
+	}
+	r.Top.Compare(&s)
+	return nil
 }
 
 func (r *Replay) trace(p *capture.Packet, v policy.Verdict) error {

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/xdp-policer/policer/cmd/internal/dump"
 	"github.com/xdp-policer/policer/cmd/internal/report"
 )
 
@@ -21,6 +23,21 @@ func (r *Result) WriteJSON(w io.Writer) error {
 
 // WriteText writes the totals, the counters of each rule, and the flows that lose most.
 func (r *Result) WriteText(w io.Writer) error {
+	if err := r.writeTotals(w); err != nil {
+		return err
+	}
+	if err := report.WriteCounters(w, r.policy, r.Counters); err != nil {
+		return err
+	}
+	return r.writeLosers(w)
+}
+
+// WriteTop writes the totals, what stands out among the dropped packets, and the rule that blocks them.
+func (r *Result) WriteTop(w io.Writer, top *dump.Top) error {
+	return cmp.Or(r.writeTotals(w), top.Write(w), top.WriteOffer(w, "DEV", r.policy))
+}
+
+func (r *Result) writeTotals(w io.Writer) error {
 	var marked uint64
 	for i := range r.Rules {
 		marked += r.Rules[i].Marked.Packets
@@ -30,13 +47,7 @@ func (r *Result) WriteText(w io.Writer) error {
 		r.span(),
 		report.Count(r.offered.Packets-r.dropped.Packets), report.Count(marked),
 		report.Count(r.dropped.Packets), report.Percent(r.dropped.Packets, r.offered.Packets))
-	if err != nil {
-		return err
-	}
-	if err := report.WriteCounters(w, r.policy, r.Counters); err != nil {
-		return err
-	}
-	return r.writeLosers(w)
+	return err
 }
 
 func (r *Result) span() time.Duration {

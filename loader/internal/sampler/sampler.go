@@ -24,14 +24,17 @@ const (
 	certain = 1 << abi.CConstantDUMP_ODDS_BITS
 	// A batch ends early at so many samples, so that a flood is soon thinned out.
 	fullBatch = 2048
+	// These index a request's odds.
+	passed, dropped = 0, 1
 )
 
 // Request says which packets to take, and how much of each.
 type Request struct {
 	// Entries, unless nil, are the only rules. A few packets of others may come too.
-	Entries   []int
-	Passes    bool
-	MostBytes uint32
+	Entries []int
+	// Passes come at the same odds as drops, and PassesApart at their own.
+	Passes, PassesApart bool
+	MostBytes           uint32
 }
 
 // Sample is the program's account of a packet, and the packet's first bytes.
@@ -51,8 +54,9 @@ type Sampler struct {
 	reader  *perf.Reader
 	scratch []byte
 	request *abi.CDumpRequest
-	passes  bool
-	pace    pace
+	wanted  Request
+	// paces are indexed as the request's odds. That of drops is for all, unless passes come apart.
+	paces   [2]pace
 	lastEnd time.Time
 }
 
@@ -62,17 +66,19 @@ func Start(in *instance.Instance, r Request) (*Sampler, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Sampler{scratch: scratch, passes: r.Passes, pace: pace{oneIn: 1}, lastEnd: time.Now()}
+	s := &Sampler{scratch: scratch, wanted: r, paces: [2]pace{passed: {oneIn: 1, spent: burstOfSamples}, dropped: {oneIn: 1}}, lastEnd: time.Now()}
 	s.request = &abi.Overlay[abi.CDumpRequest](scratch[abi.CConstantDUMP_REQUEST_OFFSET:], 1)[0]
 	// A killed dump's request may still stand.
-	s.ask(0)
-	if s.reader, err = newReader(in.Maps[abi.SamplesMap]); err != nil {
+	s.setOdds(0, 0)
+	const allBuffers, leastBuffer, mostBuffer = 32 << 20, 256 << 10, 4 << 20
+	size := min(max(allBuffers/runtime.NumCPU(), leastBuffer), mostBuffer)
+	if s.reader, err = perf.NewReaderWithOptions(in.Maps[abi.SamplesMap], size, perf.ReaderOptions{Watermark: leastBuffer / 2}); err != nil {
 		heap.Unmap(scratch)
 		return nil, fmt.Errorf("make the buffers for the packets: %w", err)
 	}
 	s.request.MostBytes = r.MostBytes
 	s.choose(r.Entries)
-	s.ask(certain)
+	s.ask()
 	return s, nil
 }
 
@@ -100,35 +106,52 @@ func (s *Sampler) choose(entries []int) {
 	s.request.Rules = bits
 }
 
-func (s *Sampler) ask(odds uint32) {
-	const passed, dropped = 0, 1
-	atomic.StoreUint32(&s.request.Odds[dropped], odds)
-	if !s.passes {
-		odds = 0
+func (s *Sampler) ask() {
+	switch drops := certain / s.paces[dropped].oneIn; {
+	case s.wanted.PassesApart:
+		s.setOdds(certain/s.paces[passed].oneIn, drops)
+	case s.wanted.Passes:
+		s.setOdds(drops, drops)
+	default:
+		s.setOdds(0, drops)
 	}
-	atomic.StoreUint32(&s.request.Odds[passed], odds)
+}
+
+func (s *Sampler) setOdds(passes, drops uint32) {
+	atomic.StoreUint32(&s.request.Odds[dropped], drops)
+	atomic.StoreUint32(&s.request.Odds[passed], passes)
 }
 
 // Read gathers samples for up to a time, and then sets the odds for the next.
 func (s *Sampler) Read(wait time.Duration) ([]Sample, error) {
 	lostBefore := s.Lost
 	samples, err := s.gather(wait, fullBatch)
-	packets, first, last := (s.Lost-lostBefore)*uint64(s.pace.oneIn), ^uint64(0), uint64(0)
+	var taken, packets [len(s.paces)]uint64
+	first, last := ^uint64(0), uint64(0)
 	for i := range samples {
-		packets, first, last = packets+uint64(samples[i].OneIn()), min(first, samples[i].Time), max(last, samples[i].Time)
+		kind := dropped
+		if s.wanted.PassesApart && samples[i].Flags&uint16(abi.CConstantSAMPLE_DROPS) == 0 {
+			kind = passed
+		}
+		taken[kind], packets[kind] = taken[kind]+1, packets[kind]+uint64(samples[i].OneIn())
+		first, last = min(first, samples[i].Time), max(last, samples[i].Time)
 	}
 	span := time.Since(s.lastEnd)
 	if s.lastEnd = time.Now(); len(samples) == fullBatch {
 		span = time.Duration(last - first)
 	}
-	s.pace.update(len(samples), packets, span)
-	s.ask(certain / s.pace.oneIn)
+	for kind := range s.paces {
+		// What was lost is taken to be of the same kinds as what came.
+		lost := (s.Lost - lostBefore) * taken[kind] / uint64(max(len(samples), 1))
+		s.paces[kind].update(int(taken[kind]), packets[kind]+lost*uint64(s.paces[kind].oneIn), span)
+	}
+	s.ask()
 	return samples, err
 }
 
 // Stop ends the request, and returns the samples that were on their way.
 func (s *Sampler) Stop() ([]Sample, error) {
-	s.ask(0)
+	s.setOdds(0, 0)
 	// The first pass may only finish one that a full batch cut short.
 	earlier, err := s.gather(0, -1)
 	later, failure := s.gather(0, -1)
@@ -158,7 +181,7 @@ func (s *Sampler) gather(wait time.Duration, most int) (samples []Sample, err er
 // Close does nothing for nil.
 func (s *Sampler) Close() {
 	if s != nil {
-		s.ask(0)
+		s.setOdds(0, 0)
 		s.reader.Close()
 		heap.Unmap(s.scratch)
 	}

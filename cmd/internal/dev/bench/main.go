@@ -73,6 +73,7 @@ func (o *options) chosen() ([]experiment, error) {
 	// Memory comes first, while the kernel has nothing of the others' left to free.
 	all := slices.Concat(memoryExperiments(o.rounds), packetExperiments(o.rounds), vethExperiments(o.rounds), tcExperiments(o.rounds), commandExperiments(o.binary, o.rounds), checkExperiments(o.binary, o.rounds))
 	all = slices.Concat(all, viewExperiments(o.binary, o.rounds), dumpExperiments(o.binary, o.rounds), goodputExperiments(o.rounds))
+	all = append(all, watchExperiments(o.binary, o.rounds)...)
 	all = slices.Concat(all, fairExperiments(o.rounds), shapingExperiments(o.rounds))
 	all = slices.Concat(all, importExperiments(o.binary, o.rounds), podExperiments(o.binary, o.rounds), tapExperiments(o.binary))
 	all = append(all, listExperiments(o.binary, o.rounds)...)

@@ -81,7 +81,7 @@ func (l layout) writeCompletions(command *cobra.Command) error {
 
 // writeUnits points the units at the binary under the prefix.
 func (l layout) writeUnits() error {
-	for _, name := range []string{"policer@.service", "policer-save@.service", "policer-save@.timer", "policer-metrics.service"} {
+	for _, name := range []string{"policer@.service", "policer-save@.service", "policer-save@.timer", "policer-metrics.service", "policer-watch.service"} {
 		unit, err := os.ReadFile("cmd/internal/dev/packaging/" + name)
 		if err != nil {
 			return err
