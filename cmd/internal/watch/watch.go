@@ -84,20 +84,35 @@ func (w *Watcher) read() {
 			newSince = time.Time{}
 		}
 	}
+	covered := map[string]bool{}
 	for _, name := range names {
 		if w.hooks[name] == nil {
 			w.hooks[name] = &hook{name: name, readAt: newSince}
 		}
-		// A reading that works does not end a complaint about samples.
-		h := w.hooks[name]
-		if err := h.read(); err != nil || len(h.open) == 0 {
-			w.complain(&h.complaint, err)
-		}
+		w.readUnlessCovered(w.hooks[name], covered)
 	}
 	w.readAt = time.Now()
 	for name, h := range gone {
 		if h.close(); len(h.open) == 0 && h.bans.unlisted == nil {
 			delete(w.hooks, name)
+		}
+	}
+}
+
+// readUnlessCovered reads a policer that is on several devices through the first of them only.
+func (w *Watcher) readUnlessCovered(h *hook, covered map[string]bool) {
+	if covered[h.name] {
+		h.close()
+		h.readAt = time.Time{}
+		return
+	}
+	// A reading that works does not end a complaint about samples.
+	if err := h.read(); err != nil || len(h.open) == 0 {
+		w.complain(&h.complaint, err)
+	}
+	if h.view != nil {
+		for _, member := range h.device.Members() {
+			covered[member.Hook()] = true
 		}
 	}
 }

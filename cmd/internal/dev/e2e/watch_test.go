@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/bedtest"
 	"github.com/xdp-policer/policer/cmd/internal/dev/traffic"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -119,4 +120,15 @@ func TestTheRuleThatDumpOffersStopsTheFlood(t *testing.T) {
 		t.Errorf("the flood still reaches the limit: %+v, and then %+v", before[1], after[1])
 	}
 	h.wantPassed(player, 50, 50)
+}
+
+func TestWatchLogsAPolicerOnSeveralDevicesOnce(t *testing.T) {
+	t.Parallel()
+	bedtest.Need(t, "ip")
+	h := newHost(t)
+	h.run(command(t, "ip link add c0 type veth peer name c1")).exits(0)
+	h.ok("apply b0,c0 " + file(t, watchedPolicy))
+	log := h.startLogging("watch b0,c0", "watching")
+	h.wantPassed(testbed.UDP{Src: h.newSource(), DstPort: 22}, 3, 1)
+	wantTimes(t, log.interrupt().stderr.String(), map[string]int{"b0,c0 rule ssh: banned": 1})
 }
