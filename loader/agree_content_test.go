@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/loader"
@@ -236,6 +237,23 @@ func TestFlowsGiveTheirTTLLengthAndMark(t *testing.T) {
 	must(t, err)
 	if got := slices.Collect(flows); len(got) != 1 || got[0].TTL != 57 || got[0].IPLength != 300 || got[0].Mark != 0xfedcba98 {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestBothEnginesShareByTTLAndByLength(t *testing.T) {
+	for key, loud := range map[string]wire{"ttl": {hops: 250}, "ip-length": {length: 65}} {
+		onBothEngines(t, oneRule("rate: 1000pps, fair: "+key), func(t *testing.T, e engine) {
+			const sent = 100
+			passed := 0
+			for i := range time.Duration(10 * sent) {
+				if e.passes(i*time.Millisecond, loud.bytes(), 5); i%10 == 0 {
+					passed += e.passes(i*time.Millisecond, wire{}.bytes(), 1)
+				}
+			}
+			if passed < sent*95/100 {
+				t.Errorf("fair: %s passed %d of %d packets beside a flood", key, passed, sent)
+			}
+		})
 	}
 }
 

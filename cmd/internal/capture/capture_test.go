@@ -167,6 +167,17 @@ func TestRemarks(t *testing.T) {
 	}
 }
 
+func TestRemarksOnPayloadsAndMarks(t *testing.T) {
+	file := pcap(t, layers.LinkTypeEthernet, recorded{1, frame, 0}, recorded{2, frame, 100})
+	_, remarks, err := readWith(Options{}, file, policy.Rule{Name: "zone", Match: policy.Match{DNSZone: []string{"a"}}}, policy.Rule{Name: "user", Per: policy.FlowKey{Mark: true}})
+	must(t, err)
+	for _, want := range []string{"start of 1 packet, which may lack the payload that zone reads", "the mark 0 for user"} {
+		if !strings.Contains(remarks, want) {
+			t.Errorf("no %q in %s", want, remarks)
+		}
+	}
+}
+
 func TestAClockInPowersOfTwo(t *testing.T) {
 	block := func(kind uint32, body ...uint32) []byte {
 		size := uint32(12 + 4*len(body))
