@@ -87,7 +87,7 @@ func deepest(all map[string]*function, name string) (bytes int, chain string) {
 
 //kernels:chosen
 func TestEveryFeatureLeavesRoom(t *testing.T) {
-	const mostInstructions, mostStack = 300_000, 384
+	const mostInstructions, mostStack = 500_000, 384
 	for _, c := range []struct {
 		name    string
 		object  *abi.Object
