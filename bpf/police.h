@@ -56,6 +56,8 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 		return without_rule(p, RESULT_MALFORMED);
 	if (unlikely(uses(USES_CONTENT)))
 		parse_content(frame, p);
+	if (uses(USES_DEVICES))
+		p->field[FIELD_DEVICE] = frame_device(frame);
 	if (uses(USES_MACS))
 		parse_macs(frame, p);
 	p->rule = uses(USES_LISTS) && p->family != FAMILY_OTHER ? classify_with_lists(p) :

@@ -26,6 +26,11 @@ static __always_inline void frame_store(frame_t *frame, __u32 offset, void *from
 	bpf_skb_store_bytes(frame, offset, from, size, BPF_F_RECOMPUTE_CSUM);
 }
 
+static __always_inline __u32 frame_device(const frame_t *frame)
+{
+	return frame->ifindex;
+}
+
 static __always_inline struct offload frame_offload(const frame_t *frame)
 {
 	return (struct offload){

@@ -39,6 +39,11 @@ static __always_inline void frame_store(frame_t *frame, __u32 offset, void *from
 	bpf_xdp_store_bytes(frame, offset, from, size);
 }
 
+static __always_inline __u32 frame_device(const frame_t *frame)
+{
+	return frame->ingress_ifindex;
+}
+
 static __always_inline struct offload frame_offload(__unused const frame_t *frame)
 {
 	return (struct offload){};

@@ -108,7 +108,10 @@ func (w *writer) enforceInSlots(r *record.Record) error {
 	if err != nil {
 		return err
 	}
-	setting.KeepsProgram = w.keepsProgram
+	setting.KeepsProgram, setting.Host.Devices = w.keepsProgram, map[string]int{}
+	for _, m := range w.members {
+		setting.Host.Devices[m.hook.Name] = m.hook.Index
+	}
 	if setting.Members, err = w.roster(); err != nil {
 		return err
 	}

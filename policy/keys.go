@@ -103,6 +103,9 @@ var keys = []*key{
 			}
 			return m.check()
 		}),
+	checkedKey("device", deviceSyntax, func(m *Match) *[]string { return &m.Device },
+		"which of the policer's devices the packet is on, where it has several",
+		func(name string, _ *tally) *Error { return checkDevice(name) }),
 
 	newKey("per", inRuleOrGroup, flowKeySyntax, func(r *Rule) *FlowKey { return &r.Per },
 		"one bucket for each src, dst, sport, dport, proto, vlan, src-mac, dst-mac, ttl, ip-length, mark or flow; src/24/48 sets prefix lengths"),

@@ -88,6 +88,8 @@ type Match struct {
 	// DNSZone has names in lower case and without a last dot, or "." for the root.
 	DNSZone []string
 	Mark    []Mark
+	// Device names some of the devices that the policer is on.
+	Device []string
 }
 
 // Payload is bytes that a TCP or UDP payload has from Offset on. Mask has a byte for each

@@ -91,7 +91,7 @@ func (k *key) yaml(value string) string {
 	const itemsOnLine = 8
 	items := strings.Split(value, ",")
 	for i, item := range items {
-		if k.Name == "dns-zone" || item == "null" {
+		if k.Name == "dns-zone" || k.Name == "device" || item == "null" {
 			items[i] = yamlName(item)
 		} else if strings.ContainsAny(item, ":!@") {
 			items[i] = `"` + item + `"`

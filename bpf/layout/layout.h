@@ -63,6 +63,7 @@ enum feature {
 	USES_DEEP_TREES = 1 << 3,
 	USES_KEYS = 1 << 4,
 	USES_TRANSPORT_KEYS = 1 << 6,
+	USES_DEVICES = 1 << 7,
 	USES_BYTE_RATES = 1 << 8,
 	USES_GROUPS = 1 << 9,
 	USES_MARKS = 1 << 10,
@@ -166,6 +167,8 @@ enum field {
 	FIELD_DNS_TYPE,
 	FIELD_MARK,
 	FIELD_PAYLOAD_LENGTH,
+	/* Only with USES_DEVICES: the index of the one that the packet is on. */
+	FIELD_DEVICE,
 	FIELD_COUNT,
 };
 

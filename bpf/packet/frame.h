@@ -25,6 +25,7 @@ static __always_inline __u32 frame_length(frame_t *frame);
 static __always_inline bool frame_load(frame_t *frame, __u32 offset, void *to, __u32 size);
 static __always_inline void frame_store(frame_t *frame, __u32 offset, void *from, __u32 size);
 
+static __always_inline __u32 frame_device(const frame_t *frame);
 static __always_inline struct offload frame_offload(const frame_t *frame);
 static __always_inline bool frames_merge(void);
 /* Replaces a tag that is out of the bytes. */

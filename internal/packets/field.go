@@ -5,9 +5,12 @@ package packets
 
 import (
 	"encoding/binary"
+	"hash/crc32"
 	"math"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/xdp-policer/policer/policy"
 )
@@ -34,6 +37,7 @@ const (
 	IPLength
 	SecondDetail
 	DNSType
+	Device
 	Name
 	Mark
 	Payload
@@ -71,6 +75,7 @@ var fields = [Fields]struct {
 	IPLength:     {15, math.MaxUint16, numbers(func(m *policy.Match) []policy.Range { return m.IPLength })},
 	SecondDetail: {16, math.MaxUint16, numbers(func(m *policy.Match) []policy.Range { return slices.Concat(m.TCPWindow, m.ICMPCode) })},
 	DNSType:      {17, NoQuestion, numbers(func(m *policy.Match) []policy.Range { return m.DNSType })},
+	Device:       {20, math.MaxUint32, devices},
 	Name:         {top: math.MaxUint64, read: outlines(zonePatterns)},
 	Mark:         {18, math.MaxUint64, outlines(markPatterns)},
 	Payload:      {19, math.MaxUint64, outlines(payloadPatterns)},
@@ -111,6 +116,24 @@ func appendRanges(to []Span, ranges []policy.Range) []Span {
 	}
 	for _, r := range ranges {
 		to = append(to, Numbers(uint64(r.First), uint64(r.Last)))
+	}
+	return to
+}
+
+// DeviceAt stands in a match for the device with an index. No name has a colon.
+func DeviceAt(index int) string { return ":" + strconv.Itoa(index) }
+
+// devices gives each name a number of its own, which is enough to compare matches.
+func devices(to []Span, m *policy.Match, _ policy.Family) []Span {
+	if len(m.Device) == 0 {
+		return append(to, everything)
+	}
+	for _, name := range m.Device {
+		n := uint64(crc32.ChecksumIEEE([]byte(name)))
+		if index, isIndex := strings.CutPrefix(name, ":"); isIndex {
+			n, _ = strconv.ParseUint(index, 10, 32) // DeviceAt wrote it
+		}
+		to = append(to, Numbers(n, n))
 	}
 	return to
 }

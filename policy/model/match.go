@@ -77,7 +77,8 @@ func (p *packet) meets(m *policy.Match, known lists) bool {
 	if families == 0 {
 		families = policy.IPv4 | policy.IPv6
 	}
-	if families&p.family == 0 {
+	// The model is on no device.
+	if families&p.family == 0 || len(m.Device) > 0 {
 		return false
 	}
 	isIP := p.ip != nil

@@ -44,7 +44,7 @@ rules:
     rate: 10pps
     burst: 10
   - name: unreachable
-    match: {icmp-type: [destination-unreachable, 40], icmp-code: 3-4, mark: [0x1, 0x10/0xf0]}
+    match: {icmp-type: [destination-unreachable, 40], icmp-code: 3-4, mark: [0x1, 0x10/0xf0], device: [eth0.7, "10", "no"]}
     per: mark
     rate: 10pps
     burst: 10

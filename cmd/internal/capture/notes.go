@@ -91,6 +91,9 @@ func (r *Reader) Remarks(rules ...policy.Rule) []string {
 	if i := slices.IndexFunc(rules, func(r policy.Rule) bool { return packets.NeedsMark(&r) }); i >= 0 {
 		remark(n.used, "packet", "a capture has no firewall marks, so its %s count as having the mark 0 for %s", rules[i].Name)
 	}
+	if i := slices.IndexFunc(rules, func(r policy.Rule) bool { return len(r.Match.Device) > 0 }); i >= 0 {
+		remark(n.used, "packet", "a replay is on no device, so its %s pass over every rule with `device`, such as %s", rules[i].Name)
+	}
 	for _, key := range n.lacking {
 		if first, count := needing(rules, key); count > 0 {
 			remark(count, "rule", "the capture's link header has lost the %[2]s, which is needed by %[1]s, first by %[3]s; "+

@@ -1,6 +1,9 @@
 package review
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -28,6 +31,18 @@ var Ethernet = Link{LargestFrame: 1514}
 func LinkOf(d loader.Device) Link {
 	return Link{Name: d.Name, LargestFrame: d.LargestFrame, VLANOffload: d.VLANOffload, BareIP: !d.Ethernet && d.LargestFrame > 0,
 		SkipsStackedTags: d.SkipsStackedTags, ChainedBy: d.ChainedBy, Ingress: d.Direction == loader.Ingress}
+}
+
+func (v *reviewer) checkDevices(r *policy.Rule) {
+	if v.link.Name == "" {
+		return
+	}
+	for _, name := range r.Match.Device {
+		if !slices.Contains(strings.Split(v.link.Name, ","), name) {
+			v.add(r, nil, "rule %s matches on the device %s, but the policer is on %s: correct the name, or attach that device too", r.Name, name, v.link.Name)
+			return
+		}
+	}
 }
 
 func (v *reviewer) checkLinkHeader(r *policy.Rule) {

@@ -99,6 +99,7 @@ func (v *reviewer) checkEachRule() {
 		v.checkUnmatchable(r)
 		v.checkLengths(r)
 		v.checkIPLengths(r)
+		v.checkDevices(r)
 		v.checkActions(r, has)
 		if dropsTCP(r, has, r.Rate.Unit) {
 			v.checkDepthForTCP(r, r)

@@ -47,7 +47,8 @@ type column struct {
 // A key that is mapped to takes no column by its own name, so that "Name" can be a person's.
 func columnsHeaded(heading string, mappings []Mapping) (found []column) {
 	heading = fold(heading)
-	taken := false
+	// In a table of subscribers, that is their own equipment.
+	taken := heading == "device"
 	for _, m := range mappings {
 		if fold(m.heading) == heading {
 			found = append(found, column{key: m.key, unit: m.unit})

@@ -122,6 +122,17 @@ rules:
 	}
 }
 
+func TestDeviceColumnIsAMatchOnlyIfMapped(t *testing.T) {
+	const table = "name,dst,rate,Device\nann,192.0.2.1,10mbit,hAP-ac2\n"
+	for want, columns := range [][]string{nil, {"Device=device"}} {
+		p, _, err := plain(table, Options{}, columns...)
+		must(t, err)
+		if got := p.Rules[0].Match.Device; len(got) != want {
+			t.Errorf("with the mappings %q, the rule matches on the devices %q", columns, got)
+		}
+	}
+}
+
 func TestBadCellsAreNamed(t *testing.T) {
 	for rows, want := range map[string]string{
 		"a,192.0.2.1,fast":                          "row 2, column 3 (rate)",

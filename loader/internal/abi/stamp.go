@@ -25,7 +25,8 @@ type Stamp struct {
 	Usage CUsage
 	// IOUs is the heap address of the device's IOU rows.
 	IOUs uint32
-	_    uint32
+	// Naming is the sum of the devices' names and indexes, which rules that match on them depend on.
+	Naming uint32
 	// Policer is a random number that each program hands on to the next, and Generation counts them.
 	Policer, Generation uint64
 	Members             Members

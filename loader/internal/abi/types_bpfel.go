@@ -210,6 +210,7 @@ const (
 	CFeatureUSES_DEEP_TREES      CFeature = 8
 	CFeatureUSES_KEYS            CFeature = 16
 	CFeatureUSES_TRANSPORT_KEYS  CFeature = 64
+	CFeatureUSES_DEVICES         CFeature = 128
 	CFeatureUSES_BYTE_RATES      CFeature = 256
 	CFeatureUSES_GROUPS          CFeature = 512
 	CFeatureUSES_MARKS           CFeature = 1024
@@ -257,7 +258,8 @@ const (
 	CFieldFIELD_DNS_TYPE       CField = 17
 	CFieldFIELD_MARK           CField = 18
 	CFieldFIELD_PAYLOAD_LENGTH CField = 19
-	CFieldFIELD_COUNT          CField = 20
+	CFieldFIELD_DEVICE         CField = 20
+	CFieldFIELD_COUNT          CField = 21
 )
 
 type CIou struct {

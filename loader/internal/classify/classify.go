@@ -16,6 +16,7 @@
 //	16    second detail: the TCP window, or the ICMP code
 //	17    the type of a DNS question, or 65536 without one
 //	18,19 the firewall mark, and the length of the payload
+//	20    the index of the device
 //	64-95 the payload's first bytes
 //	96-127 the name of the DNS question
 //

@@ -26,6 +26,7 @@ type Host struct {
 	CPUs int
 	// Features are those that the CPU, the hook or a supplied clock call for.
 	Features abi.CFeature
+	Devices  Devices
 }
 
 // Previous is the state that a plan may take over.
@@ -51,6 +52,7 @@ type Plan struct {
 	Edited []*abi.CRule
 
 	cpus    uint32
+	devices Devices
 	entries []*policy.Rule
 	// old is nil if there is nothing to take over.
 	old        *Previous
@@ -66,7 +68,7 @@ type Plan struct {
 func New(r *record.Record, host Host, old *Previous) (*Plan, error) {
 	all := record.Entries(r.Policy)
 	p := &Plan{
-		Record: r, Rules: make([]abi.CRule, len(all)), cpus: uint32(host.CPUs), entries: all, old: old,
+		Record: r, Rules: make([]abi.CRule, len(all)), cpus: uint32(host.CPUs), devices: host.Devices, entries: all, old: old,
 		layouts: make([]KeyLayout, 1), layoutAt: make([]uint32, len(all)),
 	}
 	if old != nil {
@@ -88,7 +90,7 @@ func New(r *record.Record, host Host, old *Previous) (*Plan, error) {
 	for i, rule := range all {
 		c := &p.Rules[i]
 		used |= when(readsMACs(rule), abi.CFeatureUSES_MACS) | when(readsContent(rule), abi.CFeatureUSES_CONTENT)
-		used |= features(c)
+		used |= features(c) | when(len(rule.Match.Device) > 0, abi.CFeatureUSES_DEVICES)
 		p.Usage.Meters |= 1 << c.Meter
 		p.Usage.Routes |= 1 << c.Route
 	}

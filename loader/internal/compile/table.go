@@ -12,7 +12,7 @@ import (
 // Table returns the classifier's nodes, the key words and the kinds, with the
 // constants that follow from them and from the plan. It comes after Place.
 func (p *Plan) Table() ([]byte, *abi.Constants, error) {
-	classifier, err := classify.Compile(p.Record.Policy.Rules, p.Record.Policy.Lists...)
+	classifier, err := classify.Compile(p.rulesToClassify(), p.Record.Policy.Lists...)
 	if err != nil {
 		return nil, nil, &policy.Error{Message: err.Error()}
 	}

@@ -64,7 +64,7 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 	}
 	in := &Instance{Maps: map[string]*ebpf.Map{}, Stamp: abi.Stamp{
 		Magic: [8]byte([]byte(abi.Magic)), Layout: abi.Layout, Object: s.Object.Sum(), Usage: p.Usage, IOUs: p.IOUs,
-		TextOffset: uint64(len(p.Rules) * abi.SizeOf[abi.CRule]()), Members: s.Members,
+		TextOffset: uint64(len(p.Rules) * abi.SizeOf[abi.CRule]()), Members: s.Members, Naming: s.Host.Devices.Sum(),
 	}}
 	defer in.CloseOnError(&err)
 	if old != nil {

@@ -65,7 +65,8 @@ func Prepare(current *Instance, r *record.Record, s Setting) (*Instance, error) 
 }
 
 func (in *Instance) isOf(s Setting) bool {
-	return in.Stamp.Layout == abi.Layout && in.Stamp.Object == s.Object.Sum() && in.Stamp.Members == s.Members
+	return in.Stamp.Layout == abi.Layout && in.Stamp.Object == s.Object.Sum() && in.Stamp.Members == s.Members &&
+		(abi.CFeature(in.Stamp.Usage.Features)&abi.CFeatureUSES_DEVICES == 0 || in.Stamp.Naming == s.Host.Devices.Sum())
 }
 
 func (in *Instance) hasRoom(text []byte) bool {

@@ -136,6 +136,43 @@ func TestViewsCountASharedPolicerOnce(t *testing.T) {
 	}
 }
 
+func TestRulesTellAPolicersDevicesApart(t *testing.T) {
+	t.Parallel()
+	for _, mode := range unlessShort([]string{"native", "generic", "tc"}, []string{"native"}) {
+		b0 := newHost(t)
+		b1 := b0.addLink("b1")
+		wantMatched := func(want ...uint64) {
+			t.Helper()
+			for i, h := range []*host{b0, b1, b1} {
+				must(t, h.bed.Send(testbed.From("192.0.2.1")))
+				if i != 1 {
+					h.received()
+				}
+			}
+			for i, rule := range b0.status().Rules {
+				if rule.Conform.Packets != want[i] {
+					t.Errorf("in %s mode, %d packets have matched %s, want %d", mode, rule.Conform.Packets, rule.Name, want[i])
+				}
+			}
+		}
+		b0.ok("apply b0,b1 --mode " + mode + " " + file(t, `rules:
+- {name: elsewhere, match: {device: [b9, lo]}}
+- {name: second, match: {device: b1}, rate: 1000pps}
+- {name: first, match: {device: [b0, b1], proto: udp}}`)).remarks("matches on the device b9, but the policer is on b0,b1")
+		wantMatched(0, 2, 1)
+		if mode != "native" {
+			continue
+		}
+
+		// A name is looked up again even for a change that would keep the program.
+		ip(t, b0.namespace, "link set b1 down", "link set b1 name b9")
+		b1.device = "b9"
+		b1.raise()
+		b0.ok("set b0 second --rate 2000pps").remarks("matches on the device b1")
+		wantMatched(2, 2, 2)
+	}
+}
+
 func TestWhatCannotShareAPolicerIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	notWhenShort(t)
