@@ -129,7 +129,7 @@ func TestAgreeOnContent(t *testing.T) {
 			d.send(frame, length)
 		}
 	})
-	for _, key := range strings.Fields("ttl ip-length tcp-window icmp-type icmp-code payload dns-type dns-zone mark") {
+	for key := range strings.FieldsSeq("ttl ip-length tcp-window icmp-type icmp-code payload dns-type dns-zone mark") {
 		reached.expect(t, 300, event{what: key})
 	}
 	reached.expect(t, 300, event{what: "outcome", meter: policy.TwoColor, outcome: policy.Exceed})

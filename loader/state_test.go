@@ -109,10 +109,11 @@ func TestEveryFlowKeyIsRestored(t *testing.T) {
 	t.Parallel()
 	i := slices.IndexFunc(policy.Keys(), func(k policy.Key) bool { return k.Name == "per" })
 	keys := append([]string{"src/24/112", "[src-mac, dst, vlan]"}, policy.Keys()[i].Words...)
-	text := "rules:\n"
+	var rules strings.Builder
 	for n, per := range keys {
-		text += fmt.Sprintf("  - {name: r%d, match: {dscp: %d}, per: %s, rate: 1/hour, burst: 1}\n", n, n, per)
+		fmt.Fprintf(&rules, "  - {name: r%d, match: {dscp: %d}, per: %s, rate: 1/hour, burst: 1}\n", n, n, per)
 	}
+	text := "rules:\n" + rules.String()
 	send := func(b boot) (colors string) {
 		for n := range keys {
 			for _, addresses := range [][2]string{{"192.0.2.1", "198.51.100.7"}, {"2001:db8:1::1:2", "2001:db8:2::3:4"}} {

@@ -30,7 +30,7 @@ func (rule reading) takes(query reading) bool {
 
 func readQueries(t *testing.T, path string) (queries []reading) {
 	args := []string{"-n", "-r", path, "-T", "fields", "-E", "occurrence=f"}
-	for _, field := range strings.Fields("ip.ttl ipv6.hlim ip.len ipv6.plen udp.payload dns.qry.type dns.qry.name") {
+	for field := range strings.FieldsSeq("ip.ttl ipv6.hlim ip.len ipv6.plen udp.payload dns.qry.type dns.qry.name") {
 		args = append(args, "-e", field)
 	}
 	out, err := exec.CommandContext(t.Context(), "tshark", args...).Output()

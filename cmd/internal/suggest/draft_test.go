@@ -93,25 +93,29 @@ func TestADraftDropsNothingOfItsCaptureAndLimitsAFlood(t *testing.T) {
 			for _, warning := range review.Warnings(p, review.Ethernet) {
 				t.Error(warning)
 			}
-			dropped := func(engine replay.Engine, arrivals []traffic.Arrival) (packets uint64) {
-				defer engine.Close()
-				for _, r := range must((&replay.Replay{Policy: p, Engine: engine}).Run(traffic.Capture(arrivals)())).Rules {
-					packets += r.Dropped.Packets
-				}
-				return packets
-			}
-			flood := slices.Repeat([]traffic.Arrival{{Frame: traffic.Packet{Src: host(9), DstPort: 27015}.Frame()}}, 5000)
-			if lost, stopped := dropped(must(replay.NewModel(p)), good), dropped(must(replay.NewModel(p)), flood); lost > 0 || stopped < 4000 || !p.PassMalformed {
-				t.Errorf("the model drops %d good packets, and %d of a flood of 5000", lost, stopped)
-			}
-			kernel, err := loader.NewSimulator(p, 0)
-			if errors.Is(err, os.ErrPermission) {
-				bedtest.Skip(t, "needs root: %v", err)
-			}
-			if lost := dropped(must(kernel, err), good); lost > 0 {
-				t.Errorf("the kernel drops %d good packets", lost)
-			}
+			wantOnlyAFloodDropped(t, p, good)
 		})
+	}
+}
+
+func wantOnlyAFloodDropped(t *testing.T, p *policy.Policy, good []traffic.Arrival) {
+	dropped := func(engine replay.Engine, arrivals []traffic.Arrival) (packets uint64) {
+		defer engine.Close()
+		for _, r := range must((&replay.Replay{Policy: p, Engine: engine}).Run(traffic.Capture(arrivals)())).Rules {
+			packets += r.Dropped.Packets
+		}
+		return packets
+	}
+	flood := slices.Repeat([]traffic.Arrival{{Frame: traffic.Packet{Src: host(9), DstPort: 27015}.Frame()}}, 5000)
+	if lost, stopped := dropped(must(replay.NewModel(p)), good), dropped(must(replay.NewModel(p)), flood); lost > 0 || stopped < 4000 || !p.PassMalformed {
+		t.Errorf("the model drops %d good packets, and %d of a flood of 5000", lost, stopped)
+	}
+	kernel, err := loader.NewSimulator(p, 0)
+	if errors.Is(err, os.ErrPermission) {
+		bedtest.Skip(t, "needs root: %v", err)
+	}
+	if lost := dropped(must(kernel, err), good); lost > 0 {
+		t.Errorf("the kernel drops %d good packets", lost)
 	}
 }
 

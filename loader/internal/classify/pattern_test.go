@@ -176,7 +176,7 @@ func TestStepsHardlyGrowWithThePatterns(t *testing.T) {
 		match func(d dice, i int) policy.Match
 		depth int
 	}{
-		"zones": {func(d dice, i int) policy.Match {
+		"zones": {func(d dice, _ int) policy.Match {
 			return policy.Match{DNSZone: []string{fmt.Sprintf("%x.%s", d.Uint64()>>d.IntN(40), pick(d, "com", "net", "co.uk"))}}
 		}, 14},
 		"payloads": {func(_ dice, i int) policy.Match {

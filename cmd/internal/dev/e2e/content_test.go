@@ -50,7 +50,7 @@ func newCgroup(t *testing.T) (*os.File, string) {
 		if unix.Statfs(root, &fs) != nil || fs.Type != unix.CGROUP2_SUPER_MAGIC {
 			continue
 		}
-		path, err := os.MkdirTemp(root, "policer-test")
+		path, err := os.MkdirTemp(root, "policer-test") //nolint:usetesting // A cgroup is a folder of that file system.
 		must(t, err)
 		t.Cleanup(func() { must(t, os.Remove(path)) })
 		folder, err := os.Open(path)
