@@ -20,7 +20,7 @@ go_build = go build -trimpath -ldflags '-s -w -X $(shell go list -m)/cmd/interna
 as_root = $(SUDO) env 'PATH=$(PATH)' 'CI=$(CI)' 'POLICER_CAPTURES=$(POLICER_CAPTURES)' 'POLICER_DATA=$(POLICER_DATA)' 'POLICER_BINARY=$(CURDIR)/policer' \
 	'POLICER_RELEASED=$(shell go run ./cmd/internal/dev/release/path)'
 
-.PHONY: build generate test test-race test-kernels test-reboot test-kubernetes test-ban-tools compare-shapers test-floods test-soak bench-dns test-protocol fuzz lint bench demo install binaries package image clean
+.PHONY: build generate test test-race test-kernels test-reboot test-kubernetes test-ban-tools compare-shapers test-floods test-soak bench-dns bench-web test-protocol fuzz lint bench demo install binaries package image clean
 
 build:
 	$(go_build) -o . ./cmd/policer ./cmd/policer-cni
@@ -65,8 +65,8 @@ test-floods:
 test-soak: build
 	go test -count=1 -timeout 30m -exec "$(as_root)" -v -run 'TestSwapsUnderTraffic|TestAttachAndDetachCycles' ./cmd/internal/dev/e2e -soak
 
-bench-dns:
-	@go run -exec "$(as_root)" ./cmd/internal/dev/flood/dns
+bench-dns bench-web:
+	@go run -exec "$(as_root)" ./cmd/internal/dev/flood/live $(@:bench-%=%)
 
 # spin exits 0 whatever it finds. Taking each safeguard out shows that a model can fail.
 test-protocol:

@@ -33,7 +33,7 @@ static __always_inline void fetch_state(const struct rule *r, const struct packe
 	}
 }
 
-static __always_inline void prepare_to_meter(const struct rule *r, struct packet *p)
+static __always_inline void prepare_to_meter(frame_t *frame, const struct rule *r, struct packet *p)
 {
 	if (uses(USES_MANY_RULES))
 		fetch_state(r, p);
@@ -43,6 +43,8 @@ static __always_inline void prepare_to_meter(const struct rule *r, struct packet
 		p->cost_in_bytes = cost_in_bytes(r, p);
 	if (uses(USES_TRANSPORT_KEYS))
 		p->field[FIELD_TRANSPORT] = transport_word(p);
+	if (uses(USES_REGULARS))
+		look_at(frame, r, p);
 	if (frames_wait())
 		begin_delay(r, &p->delay);
 }
@@ -70,7 +72,7 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 	__u32 answer = GREEN;
 
 	if (likely(!uses_route(ROUTE_UNMETERED) || r->route != ROUTE_UNMETERED || has_parent(r))) {
-		prepare_to_meter(r, p);
+		prepare_to_meter(frame, r, p);
 		answer = walk(r, p, FIRST_CLIMB | ONLY_LOOK, true);
 	}
 	/* Copies for the commonest answers, in which the tests for the others fall away. */

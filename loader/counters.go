@@ -30,7 +30,7 @@ func (p *Policer) Counters() (policy.Counters, error) {
 
 			RefusedByGroup: c[abi.CCounterIndexCOUNT_BY_GROUP],
 		}
-		if all[i].Regulars, err = p.heap.Regulars(&p.instance.Rules[i].Fair, p.now); err != nil {
+		if all[i].Regulars, all[i].RegularsFull, err = p.heap.Regulars(&p.instance.Rules[i].Fair, p.now); err != nil {
 			return policy.Counters{}, err
 		}
 		if more := p.instance.Rules[i].MoreCounters; more != 0 {

@@ -52,6 +52,8 @@ type RuleCounters struct {
 	WaitedMicroseconds uint64 `json:"waited_microseconds"`
 	// Regulars is how many sources a level with Remember knows now.
 	Regulars uint64 `json:"regulars,omitempty"`
+	// RegularsFull tells that they fill their table, so that new ones may displace the longest silent.
+	RegularsFull bool `json:"regulars_full,omitempty"`
 }
 
 // Counters are the totals of a policy, with rules and groups in its order.

@@ -3,8 +3,8 @@
  *
  * Each share halves as the bucket drains by a fixed amount, so the bucket settles where the shares
  * add up to the rate. There is no controller and no sweeper. Only packets that pass are charged, so
- * a flood can pollute nothing, and a refusal writes nothing. The state takes no lock: a lost update
- * only blurs a share, and the bucket still has the last word. */
+ * a flood can pollute nothing, and refusals write only at a bounded pace. The state takes no lock:
+ * a lost update only blurs a share, and the bucket still has the last word. */
 #pragma once
 
 #include "fair/children.h"

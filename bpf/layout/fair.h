@@ -30,6 +30,31 @@ enum fair_constant {
 	FIRST_REGULAR_SET = SKETCH_UNITS + 2,
 	SET_PAIR_UNITS = 6,
 
+	TRAIT_TTL = 0,
+	TRAIT_SIZE,
+	TRAIT_FLAGS,
+	TRAIT_SPORT,
+	TRAIT_SERVICE,
+	TRAIT_FIRST,
+	TRAIT_NEXT = TRAIT_FIRST + 2,
+	TRAIT_LAST = TRAIT_NEXT + 3,
+	TRAITS = TRAIT_LAST + 3,
+	SEVERAL_LEARNERS = 1,
+	/* How many values of one trait are told apart, and how many samples make a round. */
+	TRAIT_CELLS = 256,
+	/* What one sample adds to a tally, which leaves room for fractions as that fades. */
+	SAMPLE_WEIGHT = 16,
+	MOST_USUAL = 1 << 30,
+	/* What is usual halves so many times in the time of remember. */
+	USUAL_HALVINGS = 4,
+	CALLER_PAIR_BITS = 14,
+	/* A level's state for newcomers is a head and the callers, and with remember the columns
+	 * and room to align the table of oddness. These are in units. */
+	FIRST_CALLER = 4,
+	FIRST_COLUMN = FIRST_CALLER + (1 << CALLER_PAIR_BITS) / 4,
+	ODDNESS_ROOM = FIRST_COLUMN + TRAIT_CELLS * 4,
+	NEWCOMERS_UNITS = ODDNESS_ROOM + TRAIT_CELLS,
+
 	/* A tag is a hash of the source with these in its lowest bits, or 0. */
 	TAG_REGULAR = 1 << 0,
 	TAG_TAKEN = 1 << 1,
@@ -46,8 +71,12 @@ enum drain {
 	DRAIN_RESTFUL = DRAIN_EMPTY / 16,
 	/* Up to here, nobody is refused or charged a share. */
 	DRAIN_CALM = DRAIN_EMPTY / 4,
-	/* From here, a bucket that remembers serves only its regulars. */
-	DRAIN_RESERVE = DRAIN_EMPTY / 8 * 5,
+	/* From here, strangers get nothing: in a bucket that remembers, and in one that does not.
+	 */
+	DRAIN_RESERVE = DRAIN_EMPTY / 16 * 9,
+	DRAIN_LAST_RESERVE = DRAIN_EMPTY / 8 * 7,
+	/* The same for strangers that look more usual than the rest. */
+	DRAIN_USUAL_RESERVE = DRAIN_EMPTY / 16 * 11,
 	/* From here, the regulars' own share falls. */
 	DRAIN_CROWDED = DRAIN_EMPTY / 4 * 3,
 };
@@ -64,6 +93,13 @@ struct fairness {
 	__u32 token;
 	/* Turns nanoseconds into height. */
 	__u32 clock_shift;
+	/* Heap addresses: with src, of its state for newcomers; and with remember, of a byte for
+	 * each place among the regulars, which holds that source's TTL or 0 for any. */
+	__u32 newcomers;
+	__u32 ttls;
+	/* In any rule: newcomers of the level that remembers, among itself and its groups; or 0, or
+	 * SEVERAL_LEARNERS. */
+	__u32 learner;
 };
 
 /* Nanoseconds become a drain by this shift to the right, and then this factor in 65,536ths. */
@@ -129,8 +165,11 @@ _Static_assert(sizeof(struct sketch_block) == 512, "sketch_block");
 struct regulars_head {
 	/* The first tick after the latest shortage. */
 	__u64 calm_since;
+	/* The bits in which the seed of the names differs from the hook's, so that regulars can be
+	 * brought from another hook. */
+	__u64 seed_change;
 };
-_Static_assert(sizeof(struct regulars_head) == 8, "regulars_head");
+_Static_assert(sizeof(struct regulars_head) == 16, "regulars_head");
 
 /* Two sets are interleaved, one unit apart, so that their tags fill a cache line. */
 struct regular_set {
@@ -142,3 +181,42 @@ struct regular_set {
 	__u32 usage[REGULAR_WAYS];
 };
 _Static_assert(sizeof(struct regular_set) == 160, "regular_set");
+
+struct newcomers_head {
+	/* When a packet was last sampled, noted among the callers, and watched. */
+	__u64 sampled_at, noted_at, watched_at;
+	/* The number of the latest sample, and of the first that ends a round without a shortage.
+	 */
+	__u64 samples, learns_from;
+	/* The sums of the latest samples from the table of oddness, added up. */
+	__u32 oddness_sum;
+	__u32 doubt;
+	/* The usage of all sources that were not known, as if they were one. */
+	__u32 first_timers;
+	/* What is taken off a sum from the table of oddness. */
+	__u32 allowance;
+};
+_Static_assert(sizeof(struct newcomers_head) == 56, "newcomers_head");
+
+/* Samples: of calm times, of the last few rounds, and of this round. */
+struct tally {
+	__u32 usual;
+	__u16 lately;
+	__u16 round;
+};
+
+/* One cell of every trait. Each column has totals of its own, as its rounds end at their own times.
+ */
+struct column {
+	struct tally trait[TRAITS];
+	struct tally all;
+	/* The tick at which what is usual was last halved. */
+	__u32 faded_at;
+	__u32 padding[3];
+};
+_Static_assert(sizeof(struct column) == 128, "column");
+
+/* By trait and cell, how far a value's oddness lies above the least. */
+struct oddness {
+	__u8 of[16][TRAIT_CELLS];
+};

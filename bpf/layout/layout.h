@@ -406,7 +406,7 @@ struct rule {
 	/* 0 unless it delays packets, or is above a rule that does. */
 	__u64 longest_wait;
 	struct fairness fair;
-	__u8 padding[24];
+	__u8 padding[12];
 
 	/* For a fair level: turns the time that its bucket takes to be full into a drain. */
 	struct scale refill;

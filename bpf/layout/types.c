@@ -34,4 +34,6 @@ const struct {
 	enum drain drain;
 	struct sender_word sender_word;
 	struct regular_set regular_set;
+	struct regulars_head regulars_head;
+	struct column column;
 } *shared_types;

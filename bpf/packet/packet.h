@@ -150,6 +150,9 @@ struct packet {
 	__u8 bare_offset;
 	/* Set only on a device that also carries bare frames. */
 	bool has_ethernet;
+	/* Under a level that remembers. The TTL is there even if it has no other traits. */
+	__u8 traits[TRAITS] __attribute__((aligned(8)));
+	bool has_traits;
 	struct visit visit;
 	struct delay delay;
 	/* Only with USES_CONTENT; else it lies in the next CPU's room. A map that can be mapped

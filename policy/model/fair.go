@@ -12,8 +12,11 @@ const (
 	restful = 1.0 / 16
 	// calm is the drain up to which a fair bucket refuses nobody.
 	calm = 1.0 / 4
-	// reserve is the drain beyond which a bucket that remembers serves only its regulars.
-	reserve = 5.0 / 8
+	// reserve is the drain at which a bucket that remembers has nothing for strangers, and
+	// usualReserve the same for those that look more usual than the rest.
+	reserve, usualReserve = 9.0 / 16, 11.0 / 16
+	// lastReserve is the same for one that does not, which keeps the rest for sources that return.
+	lastReserve = 7.0 / 8
 	// crowded is the drain beyond which the regulars' own share falls.
 	crowded = 3.0 / 4
 )
@@ -32,6 +35,8 @@ type claim struct {
 	// child is the level that the packet has come through, if the bucket is a group's.
 	child         *level
 	tokens, drain float64
+	// isBack tells that a stranger has sent before.
+	isBack bool
 }
 
 // shareOut gives each fair level its sharer, once all levels know their parents.

@@ -2,7 +2,8 @@ package model
 
 import (
 	"cmp"
-	"maps"
+	linked "container/list"
+	"slices"
 	"time"
 
 	"github.com/xdp-policer/policer/policy"
@@ -13,22 +14,34 @@ const (
 	probation = uint64(time.Second)
 	// mostVisitors bounds the memory that a trickle of forged sources can take.
 	mostVisitors = 1 << 20
+	// hopsAstray is how far a source's TTL may differ from the one that it is known by.
+	hopsAstray = 2
+	// fullPercent is where the program's table begins to turn sources away.
+	fullPercent = 80
 )
 
-// regulars are the sources that came back while the bucket was nearly full. A nil one has none.
+// regulars are the sources that came back while the bucket was nearly full, and the
+// visitors that may yet. A nil one has none.
 type regulars struct {
 	key      policy.FlowKey
 	remember uint64
 	room     int
-	known    map[Flow]*regular
-	// visitors are the times of first visits, since the bucket last ran low.
-	visitors map[Flow]uint64
-	sweptAt  uint64
+	known    map[Flow][]*source
+	// These lists of *source have the longest silent in front.
+	regulars, visitors *linked.List
+	// shortAt is when the bucket last ran low.
+	shortAt uint64
 }
 
-type regular struct {
+// source is an address at one distance.
+type source struct {
+	flow      Flow
+	ttl       uint8
+	isRegular bool
+	// seen is the time of a regular's last packet, or of a visitor's first.
 	seen  uint64
 	usage usage
+	place *linked.Element
 }
 
 func newRegulars(r *policy.Rule) *regulars {
@@ -37,79 +50,77 @@ func newRegulars(r *policy.Rule) *regulars {
 	}
 	return &regulars{
 		key: policy.FlowKey{Src: r.Fair.Fields.Src}, remember: uint64(r.Remember), room: int(cmp.Or(r.MaxFlows, policy.DefaultMaxFlows)),
-		known: map[Flow]*regular{}, visitors: map[Flow]uint64{},
+		known: map[Flow][]*source{}, regulars: linked.New(), visitors: linked.New(),
 	}
 }
 
-func (rs *regulars) find(c *claim) *regular {
+func (rs *regulars) find(c *claim) *source {
 	if rs == nil {
 		return nil
 	}
-	if r := rs.known[c.packet.flow(rs.key)]; r != nil && c.now-r.seen <= rs.remember {
-		return r
+	rs.forget(c.now)
+	ttl := c.packet.hopsLeft()
+	for _, s := range rs.known[c.packet.flow(rs.key)] {
+		if max(s.ttl, ttl)-min(s.ttl, ttl) <= hopsAstray {
+			return s
+		}
 	}
 	return nil
 }
 
 // meet notes a packet that passes, and returns its source if that was a regular.
-func (rs *regulars) meet(c *claim) *regular {
+func (rs *regulars) meet(c *claim) *source {
 	if rs == nil {
 		return nil
 	}
+	if c.drain > calm {
+		rs.shortAt = c.now
+	}
+	switch s := rs.find(c); {
+	case s != nil && s.isRegular:
+		s.seen = c.now
+		rs.regulars.MoveToBack(s.place)
+		return s
+	case c.drain > restful:
+	case s == nil:
+		s = &source{flow: c.packet.flow(rs.key), ttl: c.packet.hopsLeft(), seen: c.now}
+		s.place, rs.known[s.flow] = rs.visitors.PushBack(s), append(rs.known[s.flow], s)
 	// The first packets of a flood find the bucket full, so what came before a shortage proves nothing.
-	if c.drain > calm && len(rs.visitors) > 0 || len(rs.visitors) >= mostVisitors {
-		rs.visitors = map[Flow]uint64{}
+	case s.seen <= rs.shortAt && rs.shortAt != 0:
+		s.seen = c.now
+		rs.visitors.MoveToBack(s.place)
+	case c.now-s.seen >= probation:
+		rs.visitors.Remove(s.place)
+		s.isRegular, s.seen, s.place = true, c.now, rs.regulars.PushBack(s)
 	}
-	r := rs.find(c)
-	if r != nil {
-		r.seen = c.now
-	} else if c.drain <= restful {
-		rs.visit(c.packet.flow(rs.key), c.now)
-	}
-	return r
-}
-
-func (rs *regulars) visit(source Flow, now uint64) {
-	first, isBack := rs.visitors[source]
-	switch {
-	case !isBack || now-first > rs.remember+2*probation:
-		rs.visitors[source] = now
-	case now-first >= probation && rs.hasRoom(now):
-		rs.known[source] = &regular{seen: now}
-		delete(rs.visitors, source)
-	}
-}
-
-func (rs *regulars) hasRoom(now uint64) bool {
-	if len(rs.known) >= rs.room && now-rs.sweptAt >= probation {
-		rs.forget(now)
-	}
-	return len(rs.known) < rs.room
+	return nil
 }
 
 func (rs *regulars) forget(now uint64) {
-	maps.DeleteFunc(rs.known, func(_ Flow, r *regular) bool { return now-r.seen > rs.remember })
-	rs.sweptAt = now
+	rs.trim(rs.regulars, rs.room, rs.remember, now)
+	rs.trim(rs.visitors, mostVisitors, rs.remember+2*probation, now)
 }
 
-func (rs *regulars) inherit(old *regulars) {
-	if rs.key != old.key {
-		return
-	}
-	rs.visitors = old.visitors
-	for source, r := range old.known {
-		if len(rs.known) < rs.room {
-			rs.known[source] = r
+func (rs *regulars) trim(sources *linked.List, room int, silence, now uint64) {
+	for sources.Len() > room || sources.Len() > 0 && now-sources.Front().Value.(*source).seen > silence {
+		s := sources.Remove(sources.Front()).(*source)
+		if rs.known[s.flow] = slices.DeleteFunc(rs.known[s.flow], func(other *source) bool { return other == s }); len(rs.known[s.flow]) == 0 {
+			delete(rs.known, s.flow)
 		}
 	}
 }
 
+func (rs *regulars) inherit(old *regulars) {
+	rs.known, rs.regulars, rs.visitors, rs.shortAt = old.known, old.regulars, old.visitors, old.shortAt
+}
+
 // countRegulars is 0 for a level that remembers nobody.
-func (l *level) countRegulars(now uint64) uint64 {
+func (l *level) countRegulars(now uint64) (count uint64, isFull bool) {
 	s, isFair := l.sharer.(*senders)
 	if !isFair || s.regulars == nil {
-		return 0
+		return 0, false
 	}
 	s.regulars.forget(now)
-	return uint64(len(s.regulars.known))
+	n := s.regulars.regulars.Len()
+	return uint64(n), 100*n >= fullPercent*s.regulars.room
 }

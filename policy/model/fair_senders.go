@@ -21,6 +21,8 @@ const (
 	haste = 4
 	// savedPauses is how many packets a sender may save up for.
 	savedPauses = 2
+	// forgedNoise is how many packets a key may have passed among forged sources, and not be heavy.
+	forgedNoise = 8
 )
 
 // senders shares a rate among the values of some keys. A key's usage is the
@@ -31,10 +33,14 @@ type senders struct {
 	unit     policy.Unit
 	halfLife float64
 	// whole is the logarithm of the usage of a key that has all of the rate.
-	whole    float64
-	usages   map[sender]usage
-	sweepAt  int
+	whole   float64
+	usages  map[sender]usage
+	sweepAt int
+	// source is the key by which regulars and callers are known.
+	source   policy.AddressKey
 	regulars *regulars
+	callers  callers
+	looks    *looks
 }
 
 // senderKey is one way of telling senders apart.
@@ -62,7 +68,7 @@ func newSenders(r *policy.Rule) *senders {
 	halfLife := math.Exp2(math.Ceil(math.Log2(max(float64(250*time.Millisecond), telling/rate))))
 	return &senders{
 		keys: senderKeys(r.Fair), unit: r.Rate.Unit, halfLife: halfLife, whole: math.Log2(rate * halfLife / math.Ln2),
-		usages: map[sender]usage{}, sweepAt: leastSweep, regulars: newRegulars(r),
+		usages: map[sender]usage{}, sweepAt: leastSweep, source: r.Fair.Fields.Src, regulars: newRegulars(r), looks: newLooks(r),
 	}
 }
 
@@ -107,6 +113,7 @@ func networksOf(a policy.AddressKey) []policy.AddressKey {
 // serves shares of less than a packet, where a halving adds only a half-life of waiting.
 func fall(along float64) float64 { return 2*along + (deepest-2)*along*along*along }
 
+// share is a stranger's.
 func (s *senders) share(drain float64) float64 { return s.whole - fall(along(drain, calm, s.edge())) }
 
 // edge is the drain at which strangers get nothing.
@@ -114,22 +121,43 @@ func (s *senders) edge() float64 {
 	if s.regulars != nil {
 		return reserve
 	}
-	return 1
+	return lastReserve
 }
 
 func (u usage) faded(now uint64, halfLife float64) float64 {
 	return u.tokens / math.Exp2(float64(now-u.at)/halfLife)
 }
 
+func (u *usage) add(tokens float64, now uint64, halfLife float64) {
+	*u = usage{u.faded(now, halfLife) + tokens, now}
+}
+
 func (s *senders) admits(c *claim) bool {
-	share := s.share(c.drain)
-	if r := s.regulars.find(c); r != nil {
-		ahead := s.whole + math.Log2(regularsMost) - fall(along(c.drain, crowded, 1))
-		return math.Log2(haste*r.usage.faded(c.now, s.halfLife/haste)) < max(share, ahead)
+	felt := s.looks.feltDrain(c)
+	share, known := s.share(felt), s.regulars.find(c)
+	if known != nil && known.isRegular {
+		// Regulars' shares fall steeply, so a little oddness is overlooked.
+		felt = max(c.drain, felt-(felt-calm)/8)
+		ahead := s.whole + math.Log2(regularsMost) - fall(along(felt, crowded, 1))
+		return felt < 1 && math.Log2(haste*known.usage.faded(c.now, s.halfLife/haste)) < max(share, ahead)
 	}
-	if c.drain >= s.edge() {
+	c.isBack = s.source.Used && s.callers.meet(c.packet.flow(policy.FlowKey{Src: s.source}), c.now) || known != nil
+	hasRoom := felt < s.edge() && (s.regulars == nil || c.drain < usualReserve)
+	switch {
+	case !s.callers.areForged():
+		return hasRoom && s.isWithin(share, c)
+	case !c.isBack:
+		isClearlyOdd := felt-calm > 1.5*(c.drain-calm)
+		return hasRoom && (isClearlyOdd || s.isWithin(max(share, math.Log2(forgedNoise*c.tokens)), c))
+	}
+	// A source that keeps sending may use as much as all those that do not, and reaches twice as deep.
+	if felt-calm >= 2*(s.edge()-calm) || s.regulars != nil && c.drain >= crowded {
 		return false
 	}
+	return s.isWithin(max(share, math.Log2(s.callers.firstTimers.faded(c.now, s.halfLife))), c)
+}
+
+func (s *senders) isWithin(share float64, c *claim) bool {
 	heaviest, spare := math.Inf(-1), 0.0
 	for _, key := range s.keys {
 		used := math.Log2(s.usages[sender{key.per, c.packet.flow(key.per)}].faded(c.now, s.halfLife))
@@ -142,18 +170,28 @@ func (s *senders) admits(c *claim) bool {
 }
 
 func (s *senders) charge(c *claim) {
-	r := s.regulars.meet(c)
-	switch {
+	switch regular := s.regulars.meet(c); {
 	case c.drain <= calm:
-	case r != nil:
-		r.usage = usage{r.usage.faded(c.now, s.halfLife/haste) + c.tokens, c.now}
+		s.looks.sample(c)
+	case regular != nil:
+		regular.usage.add(c.tokens, c.now, s.halfLife/haste)
 	default:
-		s.sweep(c.now)
-		for _, key := range s.keys {
-			who := sender{key.per, c.packet.flow(key.per)}
-			used := s.usages[who].faded(c.now, s.halfLife)
-			s.usages[who] = usage{used + s.price(c, math.Log2(used)), c.now}
+		s.chargeStranger(c)
+	}
+}
+
+func (s *senders) chargeStranger(c *claim) {
+	if source := c.packet.flow(policy.FlowKey{Src: s.source}); s.source.Used && !c.isBack {
+		s.callers.firstTimers.add(c.tokens, c.now, s.halfLife)
+		if !s.callers.knows(source) {
+			s.callers.note(source, false)
 		}
+	}
+	s.sweep(c.now)
+	for _, key := range s.keys {
+		who := sender{key.per, c.packet.flow(key.per)}
+		used := s.usages[who].faded(c.now, s.halfLife)
+		s.usages[who] = usage{used + s.price(c, math.Log2(used)), c.now}
 	}
 }
 
@@ -179,6 +217,13 @@ func (s *senders) inherit(old *senders) {
 	if s.unit == old.unit {
 		s.usages = old.usages
 	}
+	if s.looks != nil && old.looks != nil {
+		s.looks.inherit(old.looks)
+	}
+	if s.source != old.source {
+		return
+	}
+	s.callers = old.callers
 	if s.regulars != nil && old.regulars != nil {
 		s.regulars.inherit(old.regulars)
 	}

@@ -239,7 +239,7 @@ func (m *Policer) countersOf(levels []level) []policy.RuleCounters {
 	counters := make([]policy.RuleCounters, len(levels))
 	for i := range levels {
 		counters[i] = levels[i].counters
-		counters[i].Regulars = levels[i].countRegulars(m.now)
+		counters[i].Regulars, counters[i].RegularsFull = levels[i].countRegulars(m.now)
 	}
 	return counters
 }

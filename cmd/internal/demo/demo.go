@@ -1,5 +1,5 @@
-// Package demo polices a polite source and a flooding one on a private link,
-// without fair shares and with them, and prints what it measures.
+// Package demo polices good sources and a flood on a private link, without fair
+// shares and with them, and prints what it measures.
 package demo
 
 import (
@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
+	"net/netip"
 	"os"
 	"time"
 
@@ -18,29 +20,50 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-const (
-	ruleName       = "web"
-	secondsPerStep = 2
-)
+const ruleName = "web"
 
-// sources are the polite one and the flood, which sends as fast as one CPU can.
-var sources = [...]struct {
-	address   string
-	perSecond int
-}{{"192.0.2.1", 200}, {"203.0.113.66", 0}}
+// side is the good senders or the flood.
+type side struct {
+	name string
+	// frames returns those of the next second.
+	frames func() [][]byte
+}
 
-// tally is one source's packets, as the sender and the receiver counted them.
+// The good side sends this many packets a second, and the flood as many as one CPU can.
+const goodPerSecond = 200
+
+// goodSources tells the sides apart at the receiver.
+var goodSources = netip.MustParsePrefix("192.0.0.0/8")
+
+func oneSource(name, address string) side {
+	return side{name + " " + address, func() [][]byte { return [][]byte{sandbox.From(address)} }}
+}
+
+// oneTimers makes a frame for each of so many random sources, whose addresses begin with one byte.
+func oneTimers(count int, first byte, length func() int) (frames [][]byte) {
+	for range count {
+		address := netip.AddrFrom4([4]byte{first, byte(rand.Uint32()), byte(rand.Uint32()), byte(rand.Uint32())})
+		frames = append(frames, sandbox.UDP{Src: address, Length: length()}.Frame())
+	}
+	return frames
+}
+
+// tally is one side's packets, as the sender and the receiver counted them.
 type tally struct{ offered, passed int }
+
+func (t tally) losses() string { return comma(t.offered-t.passed) + " of " + comma(t.offered) }
 
 type demo struct {
 	out      io.Writer
 	link     *sandbox.Link
 	receiver *sandbox.Receiver
+	sides    [2]side
 	second   int
-	totals   [len(sources)]tally
+	// passed is each side's total so far.
+	passed [2]int
 }
 
-// Run shows the demo, which takes about six seconds. It leaves nothing behind.
+// Run shows the demo, which takes about seven seconds. It leaves nothing behind.
 func Run(ctx context.Context, out io.Writer) error {
 	link, err := sandbox.New()
 	if errors.Is(err, os.ErrPermission) {
@@ -62,26 +85,39 @@ func Run(ctx context.Context, out io.Writer) error {
 }
 
 func (d *demo) run(ctx context.Context) error {
-	fmt.Fprintf(d.out, "Two sources send UDP to %s, over a veth pair between two private namespaces.\n", sandbox.Device)
+	fmt.Fprintf(d.out, "Good sources and a flood send UDP to %s, over a veth pair between two private namespaces.\n", sandbox.Device)
 	fmt.Fprintln(d.out, "Packets are counted at the sender (offered) and behind the policer (passed).")
 
+	if err := d.showOneLoudSource(ctx); err != nil {
+		return err
+	}
+	if err := d.showForgedSources(ctx); err != nil {
+		return err
+	}
+	return d.showCounters()
+}
+
+func (d *demo) showOneLoudSource(ctx context.Context) error {
+	d.sides = [...]side{oneSource("polite", "192.0.2.1"), oneSource("flood", "203.0.113.66")}
 	change, err := d.set([][2]string{{"proto", "udp"}, {"dport", "9000"}, {"rate", "1000pps"}})
 	if err != nil {
 		return err
 	}
 	fmt.Fprintf(d.out, "Attached in %s mode. The one bucket serves whoever comes first.\n", change.Device.Mode)
-	if err := d.measure(ctx); err != nil {
+	unfair, err := d.measure(ctx, 1)
+	if err != nil {
 		return err
 	}
-	unfair := d.totals[0]
 
 	if _, err = d.set([][2]string{{"fair", "src"}}); err != nil {
 		return err
 	}
 	fmt.Fprintln(d.out, "The limit is the same, and now it is shared among the sources.")
-	if err := d.measure(ctx); err != nil {
+	fair, err := d.measure(ctx, 2)
+	if err != nil {
 		return err
 	}
+	fmt.Fprintf(d.out, "\nThe polite source lost %s packets without fair, and %s with it.\n", unfair.losses(), fair.losses())
 
 	start := time.Now()
 	if change, err = d.set([][2]string{{"rate", "5000pps"}}); err != nil {
@@ -92,10 +128,32 @@ func (d *demo) run(ctx context.Context) error {
 		how = "a new program, swapped in"
 	}
 	fmt.Fprintf(d.out, "Raised in %.1f ms: %s.\n", time.Since(start).Seconds()*1000, how)
-	if err := d.measure(ctx); err != nil {
+	_, err = d.measure(ctx, 1)
+	return err
+}
+
+func (d *demo) showForgedSources(ctx context.Context) error {
+	fmt.Fprintln(d.out, "\nNow the flood forges its sources, and each good packet is from a newcomer.")
+	forged := oneTimers(1<<16, 10, func() int { return 64 })
+	d.sides = [...]side{
+		{"newcomers", func() [][]byte {
+			return oneTimers(goodPerSecond, goodSources.Addr().As4()[0], func() int { return 70 + rand.IntN(60) })
+		}},
+		{"forged sources", func() [][]byte { return forged }},
+	}
+	without, err := d.measure(ctx, 1)
+	if err != nil {
 		return err
 	}
-	return d.summarize(unfair)
+	if _, err = d.set([][2]string{{"remember", "1h"}}); err != nil {
+		return err
+	}
+	fmt.Fprintln(d.out, "The policer finds what the flood's packets have in common, and refuses those first.")
+	with, err := d.measure(ctx, 2)
+	if err == nil {
+		fmt.Fprintf(d.out, "\nThe newcomers lost %s packets without remember, and %s with it.\n", without.losses(), with.losses())
+	}
+	return err
 }
 
 // set does what the command that it prints would do.
@@ -126,28 +184,27 @@ func (d *demo) set(settings [][2]string) (change *loader.Change, err error) {
 
 const rowFormat = "%8v  %12s %8s  %14s %8s\n"
 
-// measure prints a row for each second of traffic.
-func (d *demo) measure(ctx context.Context) error {
-	fmt.Fprintf(d.out, "\n%8s  %21s  %23s\n", "", "polite "+sources[0].address, "flood "+sources[1].address)
+// measure prints a row for each second of traffic, and returns the good side's total.
+func (d *demo) measure(ctx context.Context, seconds int) (good tally, err error) {
+	fmt.Fprintf(d.out, "\n%8s  %21s  %23s\n", "", d.sides[0].name, d.sides[1].name)
 	fmt.Fprintf(d.out, rowFormat, "second", "offered", "passed", "offered", "passed")
-	for range secondsPerStep {
+	for range seconds {
 		row, err := d.sendForASecond(ctx)
 		if err != nil {
-			return err
+			return good, err
 		}
 		d.second++
+		good = tally{good.offered + row[0].offered, good.passed + row[0].passed}
 		fmt.Fprintf(d.out, rowFormat, d.second, comma(row[0].offered), comma(row[0].passed), comma(row[1].offered), comma(row[1].passed))
 	}
-	return nil
+	return good, nil
 }
 
-func (d *demo) sendForASecond(ctx context.Context) (row [len(sources)]tally, err error) {
+func (d *demo) sendForASecond(ctx context.Context) (row [2]tally, err error) {
 	var senders errgroup.Group
-	for i, source := range sources {
+	for i, perSecond := range [...]int{goodPerSecond, 0} {
 		senders.Go(func() error {
-			sent, err := d.link.Stream(ctx, sandbox.Stream{
-				Frames: [][]byte{sandbox.From(source.address)}, For: time.Second, PerSecond: source.perSecond, CPU: i,
-			})
+			sent, err := d.link.Stream(ctx, sandbox.Stream{Frames: d.sides[i].frames(), For: time.Second, PerSecond: perSecond, CPU: i})
 			row[i].offered = sent.Packets
 			return err
 		})
@@ -159,16 +216,20 @@ func (d *demo) sendForASecond(ctx context.Context) (row [len(sources)]tally, err
 	if err != nil {
 		return row, err
 	}
-	for i, source := range sources {
-		row[i].passed = counts.From(source.address) - d.totals[i].passed
-		d.totals[i].offered += row[i].offered
-		d.totals[i].passed += row[i].passed
+	var passed [2]int
+	for source, counter := range counts {
+		if goodSources.Contains(source) {
+			passed[0] += int(counter.Packets)
+		} else {
+			passed[1] += int(counter.Packets)
+		}
 	}
+	row[0].passed, row[1].passed, d.passed = passed[0]-d.passed[0], passed[1]-d.passed[1], passed
 	return row, nil
 }
 
-// summarize sets the policer's own counters beside what was measured around it.
-func (d *demo) summarize(unfair tally) error {
+// showCounters prints the policer's own, to set beside what was measured around it.
+func (d *demo) showCounters() error {
 	var counters policy.Counters
 	err := d.link.Inside.Do(func() error {
 		policer, err := loader.Open(sandbox.Device)
@@ -182,9 +243,7 @@ func (d *demo) summarize(unfair tally) error {
 	if err != nil {
 		return err
 	}
-	fair, rule := tally{d.totals[0].offered - unfair.offered, d.totals[0].passed - unfair.passed}, counters.Rules[0]
-	fmt.Fprintf(d.out, "\nThe polite source lost %s of %s packets without fair, and %s of %s with it.\n",
-		comma(unfair.offered-unfair.passed), comma(unfair.offered), comma(fair.offered-fair.passed), comma(fair.offered))
+	rule := counters.Rules[0]
 	fmt.Fprintf(d.out, "The policer's own counters say %s passed and %s dropped.\n", comma(rule.Conform.Packets), comma(rule.Dropped.Packets))
 	return nil
 }

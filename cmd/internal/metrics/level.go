@@ -136,6 +136,13 @@ func (o owner) table() []family {
 				s.put(float64(l.counters.Regulars), l.label)
 			}
 		}),
+		o.gauge("regulars_full", "1 while the "+string(o)+"'s regulars fill their table.", func(s *sink, l *level) {
+			if l.counters.RegularsFull {
+				s.put(1, l.label)
+			} else if l.Remember != 0 {
+				s.put(0, l.label)
+			}
+		}),
 	}
 }
 

@@ -107,6 +107,7 @@ func TestValuesHoldAcrossSwapsAndDetach(t *testing.T) {
 		`rate_bytes_per_second{bucket="peak",direction="ingress",interface="b0",rule="two"} 2e+06`,
 		`burst_bytes{bucket="committed",direction="ingress",interface="b0",rule="two"} 250000`,
 		`burst_packets{bucket="excess",direction="ingress",interface="b0",rule="one"} 20`,
+		`regulars_full{direction="ingress",interface="b0",rule="fair"} 0`,
 		`window_seconds{direction="ingress",interface="b0",rule="window"} 1`)...)
 
 	apply(t, bed, strings.Replace(everyMetric, "rules:", "rules:\n  - {name: first, match: {dport: 4}}", 1))

@@ -19,6 +19,9 @@ func writeRegulars(w io.Writer, p *policy.Policy, c policy.Counters) error {
 			if n := int(counters[i].Regulars); levels[i].Remember != 0 {
 				fmt.Fprintf(&text, "\n%s remembers %s %s", levels[i].Name, humanize.Comma(int64(n)), english.PluralWord(n, "regular", ""))
 			}
+			if counters[i].RegularsFull {
+				text.WriteString(", which fill its table: raise max-flows to keep more")
+			}
 		}
 	}
 	add(p.Rules, c.Rules)

@@ -36,6 +36,14 @@ const (
 	CBucketIndexBUCKET_COUNT     CBucketIndex = 3
 )
 
+type CColumn struct {
+	_       structs.HostLayout
+	Trait   [13]CTally
+	All     CTally
+	FadedAt uint32
+	Padding [3]uint32
+}
+
 type CConfig struct {
 	_              structs.HostLayout
 	HashSeed       [5][2]uint64
@@ -126,11 +134,13 @@ const (
 type CDrain uint32
 
 const (
-	CDrainDRAIN_EMPTY   CDrain = 65536
-	CDrainDRAIN_RESTFUL CDrain = 4096
-	CDrainDRAIN_CALM    CDrain = 16384
-	CDrainDRAIN_RESERVE CDrain = 40960
-	CDrainDRAIN_CROWDED CDrain = 49152
+	CDrainDRAIN_EMPTY         CDrain = 65536
+	CDrainDRAIN_RESTFUL       CDrain = 4096
+	CDrainDRAIN_CALM          CDrain = 16384
+	CDrainDRAIN_RESERVE       CDrain = 36864
+	CDrainDRAIN_LAST_RESERVE  CDrain = 57344
+	CDrainDRAIN_USUAL_RESERVE CDrain = 45056
+	CDrainDRAIN_CROWDED       CDrain = 49152
 )
 
 type CDumpRequest struct {
@@ -157,6 +167,25 @@ const (
 	CFairConstantSKETCH_UNITS      CFairConstant = 16384
 	CFairConstantFIRST_REGULAR_SET CFairConstant = 16386
 	CFairConstantSET_PAIR_UNITS    CFairConstant = 6
+	CFairConstantTRAIT_TTL         CFairConstant = 0
+	CFairConstantTRAIT_SIZE        CFairConstant = 1
+	CFairConstantTRAIT_FLAGS       CFairConstant = 2
+	CFairConstantTRAIT_SPORT       CFairConstant = 3
+	CFairConstantTRAIT_SERVICE     CFairConstant = 4
+	CFairConstantTRAIT_FIRST       CFairConstant = 5
+	CFairConstantTRAIT_NEXT        CFairConstant = 7
+	CFairConstantTRAIT_LAST        CFairConstant = 10
+	CFairConstantTRAITS            CFairConstant = 13
+	CFairConstantSEVERAL_LEARNERS  CFairConstant = 1
+	CFairConstantTRAIT_CELLS       CFairConstant = 256
+	CFairConstantSAMPLE_WEIGHT     CFairConstant = 16
+	CFairConstantMOST_USUAL        CFairConstant = 1073741824
+	CFairConstantUSUAL_HALVINGS    CFairConstant = 4
+	CFairConstantCALLER_PAIR_BITS  CFairConstant = 14
+	CFairConstantFIRST_CALLER      CFairConstant = 4
+	CFairConstantFIRST_COLUMN      CFairConstant = 4100
+	CFairConstantODDNESS_ROOM      CFairConstant = 5124
+	CFairConstantNEWCOMERS_UNITS   CFairConstant = 5380
 	CFairConstantTAG_REGULAR       CFairConstant = 1
 	CFairConstantTAG_TAKEN         CFairConstant = 2
 	CFairConstantSECOND_CHOICE     CFairConstant = 739982445
@@ -172,6 +201,9 @@ type CFairness struct {
 	Remember    uint32
 	Token       uint32
 	ClockShift  uint32
+	Newcomers   uint32
+	Ttls        uint32
+	Learner     uint32
 }
 
 type CFamily uint32
@@ -359,6 +391,12 @@ type CRegularSet struct {
 	Usage          [8]uint32
 }
 
+type CRegularsHead struct {
+	_          structs.HostLayout
+	CalmSince  uint64
+	SeedChange uint64
+}
+
 type CRestoring struct {
 	_      structs.HostLayout
 	Zero   uint64
@@ -418,7 +456,7 @@ type CRule struct {
 	Ban            uint64
 	LongestWait    uint64
 	Fair           CFairness
-	Padding        [24]uint8
+	Padding        [12]uint8
 	Refill         CScale
 	Family         CFamilyHead
 	Child          CFamilyMember
@@ -496,6 +534,13 @@ type CSweep struct {
 	Zero    uint64
 	NextSet uint64
 	Rule    CRule
+}
+
+type CTally struct {
+	_      structs.HostLayout
+	Usual  uint32
+	Lately uint16
+	Round  uint16
 }
 
 type CUsage struct {

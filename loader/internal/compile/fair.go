@@ -29,7 +29,9 @@ func compileSenders(c *abi.CRule, r *policy.Rule, maxFlows uint32) {
 	c.Refill = scaleOf(refillTime(c))
 	c.Fair.State, c.Fair.ClockShift = unplaced, uint32(halfLifeBits)-uint32(abi.CFairConstantOCTAVE_BITS)
 	c.Fair.Token = uint32(int64(abi.CFairConstantHEIGHT_OF_RATE) - logOf(rate*math.Exp2(halfLifeBits)/math.Ln2))
+	c.Fair.Newcomers = when(r.Fair.Fields.Src.Used, unplaced)
 	if r.Remember != 0 {
+		c.Fair.Ttls = unplaced
 		const ways = uint32(abi.CFairConstantREGULAR_WAYS)
 		c.Fair.RegularSets = (cmp.Or(r.MaxFlows, maxFlows) + ways - 1) / ways
 		c.Fair.Remember = uint32(r.Remember>>abi.CFairConstantTICK_SHIFT) + uint32(abi.CFairConstantREFRESH_TICKS)
@@ -37,8 +39,39 @@ func compileSenders(c *abi.CRule, r *policy.Rule, maxFlows uint32) {
 }
 
 func fairUnits(c *abi.CRule, _ uint32) uint32 {
-	units := uint32(abi.CFairConstantFIRST_REGULAR_SET) + (c.Fair.RegularSets+1)/2*uint32(abi.CFairConstantSET_PAIR_UNITS)
-	return (units + lineUnits - 1) / lineUnits * lineUnits
+	return wholeLines(uint32(abi.CFairConstantFIRST_REGULAR_SET) + (c.Fair.RegularSets+1)/2*uint32(abi.CFairConstantSET_PAIR_UNITS))
+}
+
+func newcomersUnits(c *abi.CRule, _ uint32) uint32 {
+	if c.Fair.RegularSets == 0 {
+		return uint32(abi.CFairConstantFIRST_COLUMN)
+	}
+	return uint32(abi.CFairConstantNEWCOMERS_UNITS)
+}
+
+func ttlUnits(c *abi.CRule, _ uint32) uint32 {
+	return wholeLines((c.Fair.RegularSets*uint32(abi.CFairConstantREGULAR_WAYS) + abi.UnitBytes - 1) / abi.UnitBytes)
+}
+
+func wholeLines(units uint32) uint32 { return (units + lineUnits - 1) / lineUnits * lineUnits }
+
+// linkLearners tells each rule which level learns from its packets, once all have their places.
+func (p *Plan) linkLearners() {
+	if abi.CFeature(p.Usage.Features)&abi.CFeatureUSES_REGULARS == 0 {
+		return
+	}
+	for i := range p.Record.Policy.Rules {
+		var learner uint32
+		for level := &p.Rules[i]; ; level = &p.Rules[level.Parent] {
+			if level.Fair.RegularSets != 0 {
+				learner = cmp.Or(when(learner != 0, uint32(abi.CFairConstantSEVERAL_LEARNERS)), level.Fair.Newcomers)
+			}
+			if !level.Has(abi.CRuleFlagRULE_HAS_PARENT) {
+				break
+			}
+		}
+		p.Rules[i].Fair.Learner = learner
+	}
 }
 
 // inheritFairness follows the inheritance of parts. It reports whether the old
@@ -53,6 +86,7 @@ func (p *Plan) inheritFairness(i, j int) bool {
 	case c.Fair.RegularSets != was.Fair.RegularSets:
 		c.Fair.State = unplaced
 		if c.Fair.RegularSets != 0 {
+			c.Fair.Ttls = unplaced
 			p.resized = append(p.resized, [2]*abi.CFairness{&was.Fair, &c.Fair})
 		}
 	}

@@ -22,6 +22,8 @@ var parts = [...]part{
 	{address: func(c *abi.CRule) *uint32 { return &c.Leases }, units: perCPU[abi.CLease], ofBuckets: true},
 	{address: func(c *abi.CRule) *uint32 { return &c.Sets }, units: func(c *abi.CRule, _ uint32) uint32 { return c.BucketUnits() }, ofBuckets: true},
 	{address: func(c *abi.CRule) *uint32 { return &c.Fair.State }, units: fairUnits},
+	{address: func(c *abi.CRule) *uint32 { return &c.Fair.Newcomers }, units: newcomersUnits},
+	{address: func(c *abi.CRule) *uint32 { return &c.Fair.Ttls }, units: ttlUnits},
 	{address: func(c *abi.CRule) *uint32 { return &c.Child.Account }, units: func(*abi.CRule, uint32) uint32 { return lineUnits }},
 	{address: func(c *abi.CRule) *uint32 { return &c.MoreCounters }, units: perCPU[abi.CCounters]},
 	{address: func(c *abi.CRule) *uint32 { return &c.Cells }, units: cellUnits, ofBuckets: true},
@@ -142,6 +144,7 @@ func (p *Plan) Place() {
 			}
 		}
 	}
+	p.linkLearners()
 }
 
 // inherit gives rule i what it can keep of old rule j, and reports whether that is all it needs.
@@ -175,6 +178,7 @@ func (p *Plan) PlaceInPlace() bool {
 		}
 		p.Rules[i].OtherWords = p.old.Rules[i].OtherWords
 	}
+	p.linkLearners()
 	return true
 }
 

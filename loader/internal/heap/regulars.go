@@ -1,72 +1,149 @@
 package heap
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 )
 
-func (h *Heap) regularSet(f *abi.CFairness, number uint32) (*abi.CRegularSet, error) {
-	memory, err := h.At(f.State + uint32(abi.CFairConstantFIRST_REGULAR_SET) + number/2*uint32(abi.CFairConstantSET_PAIR_UNITS) + number%2)
+const regularWays = uint32(abi.CFairConstantREGULAR_WAYS)
+
+// Regular is a source that a level remembers.
+type Regular struct {
+	// Name is a hash of the source, under the seed of its [Memory].
+	Name uint32
+	// TTL is 0 if any will do.
+	TTL    uint8
+	Silent time.Duration
+}
+
+func tickOf(nanoseconds uint64) uint32 { return uint32(nanoseconds >> abi.CFairConstantTICK_SHIFT) }
+
+// since is never negative, though another CPU may have written a later tick.
+func since(tick uint32, now uint64) time.Duration {
+	return time.Duration(max(int32(tickOf(now)-tick), 0)) << abi.CFairConstantTICK_SHIFT
+}
+
+func overlayAt[T any](h *Heap, address uint32) (*T, error) {
+	memory, err := h.At(address)
 	if err != nil {
 		return nil, err
 	}
-	return &abi.Overlay[abi.CRegularSet](memory, 1)[0], nil
+	return &abi.Overlay[T](memory, 1)[0], nil
+}
+
+// regularSet has no TTLs for a table of layout 2.
+func (h *Heap) regularSet(f *abi.CFairness, number uint32) (_ *abi.CRegularSet, ttls []byte, err error) {
+	if f.Ttls != 0 {
+		place := number * regularWays
+		if ttls, err = h.At(f.Ttls + place/abi.UnitBytes); err != nil {
+			return nil, nil, err
+		}
+		ttls = ttls[place%abi.UnitBytes:]
+	}
+	set, err := overlayAt[abi.CRegularSet](h, f.State+uint32(abi.CFairConstantFIRST_REGULAR_SET)+number/2*uint32(abi.CFairConstantSET_PAIR_UNITS)+number%2)
+	return set, ttls, err
+}
+
+func isRemembered(f *abi.CFairness, tag uint32, silent time.Duration) bool {
+	return tag&uint32(abi.CFairConstantTAG_REGULAR) != 0 && tickOf(uint64(silent)) <= f.Remember
 }
 
 // eachRegular visits those that the level has not forgotten by now, in nanoseconds.
-func (h *Heap) eachRegular(f *abi.CFairness, now uint64, visit func(tag, seen uint32) error) error {
-	tick := uint32(now >> abi.CFairConstantTICK_SHIFT)
+func (h *Heap) eachRegular(f *abi.CFairness, now uint64, visit func(Regular)) error {
 	for number := range f.RegularSets {
 		h.trim()
-		set, err := h.regularSet(f, number)
+		set, ttls, err := h.regularSet(f, number)
 		if err != nil {
 			return err
 		}
 		for way, tag := range set.Tag {
-			if seen := set.Seen[way]; tag&uint32(abi.CFairConstantTAG_REGULAR) != 0 && int32(tick-seen) <= int32(f.Remember) {
-				if err := visit(tag, seen); err != nil {
-					return err
+			if r := (Regular{Name: tag, Silent: since(set.Seen[way], now)}); isRemembered(f, tag, r.Silent) {
+				if ttls != nil {
+					r.TTL = ttls[way]
 				}
+				visit(r)
 			}
 		}
 	}
 	return nil
 }
 
-// Regulars counts the sources that a level remembers.
-func (h *Heap) Regulars(f *abi.CFairness, now func() uint64) (count uint64, err error) {
+// Regulars counts the sources that a level remembers. They fill their table from the
+// point at which some find no place.
+func (h *Heap) Regulars(f *abi.CFairness, now func() uint64) (count uint64, isFull bool, err error) {
+	const fullPercent = 80
 	if f.RegularSets == 0 {
-		return 0, nil
+		return 0, false, nil
 	}
-	err = h.eachRegular(f, now(), func(_, _ uint32) error {
-		count++
-		return nil
-	})
-	return count, err
+	err = h.eachRegular(f, now(), func(Regular) { count++ })
+	return count, 100*count >= fullPercent*uint64(f.RegularSets*regularWays), err
 }
 
-// TakeRegulars fills an empty table from one of another size, as far as there is room.
+// addRegulars displaces no regular. Those seen last get the room that there is.
+func (h *Heap) addRegulars(f *abi.CFairness, regulars []Regular, now uint64) error {
+	for _, r := range slices.SortedFunc(slices.Values(regulars), func(a, b Regular) int { return cmp.Compare(a.Silent, b.Silent) }) {
+		if r.Silent < 0 || !isRemembered(f, r.Name, r.Silent) {
+			continue
+		}
+		if err := h.addRegular(f, r, now); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *Heap) addRegular(f *abi.CFairness, r Regular, now uint64) error {
+	var emptier *abi.CRegularSet
+	var itsTTLs []byte
+	free := int(regularWays)
+	for _, choice := range [...]uint32{r.Name, r.Name * uint32(abi.CFairConstantSECOND_CHOICE)} {
+		set, ttls, err := h.regularSet(f, uint32(uint64(choice)*uint64(f.RegularSets)>>32))
+		if err != nil {
+			return err
+		}
+		for way, tag := range set.Tag {
+			isTaken := isRemembered(f, tag, since(set.Seen[way], now))
+			switch {
+			case tag|uint32(abi.CFairConstantTAG_REGULAR) != r.Name:
+				if !isTaken && way < free {
+					emptier, itsTTLs, free = set, ttls, way
+				}
+			case isTaken:
+				return nil
+			default: // its own place, as a visitor or forgotten
+				seat(set, ttls, way, r, now)
+				return nil
+			}
+		}
+		// The program looks in the second set only if the first is half full.
+		if set.Tag[regularWays/2-1] == 0 {
+			break
+		}
+	}
+	if emptier != nil {
+		seat(emptier, itsTTLs, free, r, now)
+	}
+	return nil
+}
+
+func seat(set *abi.CRegularSet, ttls []byte, way int, r Regular, now uint64) {
+	ttls[way], set.Seen[way], set.Usage[way] = r.TTL, tickOf(now)-tickOf(uint64(r.Silent)), 0
+	set.Tag[way] = r.Name
+}
+
+// TakeRegulars fills an empty table from one of another size on the same hook, as far as there is room.
 func (h *Heap) TakeRegulars(f *abi.CFairness, from *Heap, old *abi.CFairness, now uint64) error {
-	return from.eachRegular(old, now, func(tag, seen uint32) error {
-		var emptier *abi.CRegularSet
-		free := int(abi.CFairConstantREGULAR_WAYS)
-		for _, choice := range [...]uint32{tag, tag * uint32(abi.CFairConstantSECOND_CHOICE)} {
-			set, err := h.regularSet(f, uint32(uint64(choice)*uint64(f.RegularSets)>>32))
-			if err != nil {
-				return err
-			}
-			if way := slices.Index(set.Tag[:], 0); way >= 0 && way < free {
-				emptier, free = set, way
-			}
-			// The program looks in the second set only if the first is half full.
-			if free < len(set.Tag)/2 {
-				break
-			}
-		}
-		if emptier != nil {
-			emptier.Tag[free], emptier.Seen[free] = tag, seen
-		}
+	if old.RegularSets == 0 {
 		return nil
-	})
+	}
+	// Any seed will do for the hook's, as it is the same on both sides.
+	const seed = 1
+	m, err := from.recallRegulars(old, seed, now)
+	if err != nil {
+		return err
+	}
+	return h.restoreRegulars(f, seed, m, now)
 }

@@ -66,7 +66,7 @@ func functionsOf(program asm.Instructions) map[string]*function {
 			f.stack += extra
 		case class == asm.LdXClass && ins.Src == asm.RFP, class.IsStore() && ins.Dst == asm.RFP:
 			reach = -int(ins.Offset)
-		case ins.OpCode == asm.Add.Op(asm.ImmSource) && program[i-1].Src == asm.RFP && program[i-1].Dst == ins.Dst:
+		case ins.OpCode == asm.Add.Op(asm.ImmSource) && program[i-1].OpCode == asm.Mov.Op(asm.RegSource) && program[i-1].Src == asm.RFP && program[i-1].Dst == ins.Dst:
 			reach = -int(ins.Constant)
 		}
 		f.stack = max(f.stack, reach+extra)
@@ -87,7 +87,7 @@ func deepest(all map[string]*function, name string) (bytes int, chain string) {
 
 //kernels:chosen
 func TestEveryFeatureLeavesRoom(t *testing.T) {
-	const mostInstructions, mostStack = 500_000, 384
+	const mostInstructions, mostStack = 500_000, 448
 	for _, c := range []struct {
 		name    string
 		object  *abi.Object

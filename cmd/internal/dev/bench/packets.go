@@ -38,6 +38,8 @@ type workload struct {
 	sweeps int
 	// floor, unless nil, adds a program that only makes the same loads.
 	floor *floor
+	// prepare, unless nil, brings the policer into the state that is to be timed.
+	prepare func(*policed) error
 }
 
 func packetExperiments(rounds int) []experiment {
@@ -153,6 +155,11 @@ func (w *workload) time(rounds int) ([]result, error) {
 		return nil, err
 	}
 	defer subject.close()
+	if w.prepare != nil {
+		if err := w.prepare(subject); err != nil {
+			return nil, err
+		}
+	}
 
 	field := []contender{{doNothing, h.Nothing}, {clockOnly, h.ClockOnly}}
 	if w.lruRate > 0 {

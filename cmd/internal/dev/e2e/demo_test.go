@@ -30,8 +30,7 @@ func TestDemoSparesThePoliteSourceAndHoldsTheFlood(t *testing.T) {
 	p := demo(t)
 	p.ended(p.Run()).exits(0)
 	type step struct{ politeOffered, politePassed, floodPassed int }
-	var steps [3]step
-	rows := 0
+	var rows []step
 	for line := range strings.Lines(strings.ReplaceAll(p.output(), ",", "")) {
 		var second, politeOffered, politePassed, floodOffered, floodPassed int
 		if _, err := fmt.Sscan(line, &second, &politeOffered, &politePassed, &floodOffered, &floodPassed); err != nil {
@@ -40,16 +39,17 @@ func TestDemoSparesThePoliteSourceAndHoldsTheFlood(t *testing.T) {
 		if floodPassed > floodOffered/2 {
 			t.Errorf("want little of the flood: %s", line)
 		}
-		s := &steps[rows/2]
-		*s = step{s.politeOffered + politeOffered, s.politePassed + politePassed, s.floodPassed + floodPassed}
-		rows++
+		rows = append(rows, step{politeOffered, politePassed, floodPassed})
 	}
-	// The polite source gains while a busy machine keeps the flood off its CPU. It
-	// loses a few packets with fair, until the bucket that the flood emptied has recovered.
-	plain, fair, raised := steps[0], steps[1], steps[2]
-	if rows != 6 || plain.politePassed > plain.politeOffered*3/4 || fair.politePassed+raised.politePassed < (fair.politeOffered+raised.politeOffered)*9/10 ||
-		fair.floodPassed == 0 || raised.floodPassed < 2*fair.floodPassed {
-		t.Errorf("want six rows, the polite source spared only with fair, and more of the flood after the raise:\n%s", p.output())
+	if len(rows) != 7 {
+		t.Fatalf("want seven rows:\n%s", p.output())
+	}
+	// Good sources gain while a busy machine keeps the flood off its CPU. After an edit they
+	// lose a few packets, until the bucket that the flood emptied has recovered.
+	isSpared := func(s step) bool { return s.politePassed >= s.politeOffered*9/10 }
+	plain, fair, raised, forged, remembering := rows[0], rows[2], rows[3], rows[4], rows[6]
+	if isSpared(plain) || !isSpared(fair) || fair.floodPassed == 0 || raised.floodPassed < 2*fair.floodPassed || isSpared(forged) || !isSpared(remembering) {
+		t.Errorf("want the polite source spared only with fair, more of the flood after the raise, and newcomers spared only with remember:\n%s", p.output())
 	}
 }
 

@@ -29,6 +29,17 @@ func TestRegularsShowAndSurviveEdits(t *testing.T) {
 		h.ok(edit)
 		wantPhrases(t, h.ok("status b0").output(), "dns remembers 3 regulars")
 	}
+
+	h.ok("set b0 dns --max-flows 8")
+	for host := range 9 {
+		sources = append(sources, testbed.From(fmt.Sprint("203.0.113.", host)))
+	}
+	eventually(t, "the regulars fill their table", func() bool {
+		must(t, h.bed.Send(sources...))
+		time.Sleep(300 * time.Millisecond)
+		return h.status().Rules[0].RegularsFull
+	})
+	wantPhrases(t, h.ok("status b0").output(), "regulars, which fill its table")
 }
 
 // Three plans under one group: one TCP connection, eight, and 50 Mbit/s of UDP. Exact

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -41,6 +42,15 @@ func startModel(t *testing.T, text string) engine {
 
 func startKernel(t *testing.T, text string) engine {
 	s, err := loader.NewSimulator(parse(t, text), 0)
+	return closedLater(t, s, err)
+}
+
+func startTC(t *testing.T, text string) engine {
+	s, err := loader.NewTCSimulator(parse(t, text), 0, true)
+	return closedLater(t, s, err)
+}
+
+func closedLater(t *testing.T, s *loader.Simulator, err error) engine {
 	if errors.Is(err, os.ErrPermission) {
 		bedtest.Skip(t, "needs root: %v", err)
 	}
@@ -76,24 +86,33 @@ type packet struct {
 	mac      byte
 	length   int
 	streamID int
+	// frame, unless nil, takes the place of the addresses, the ports and the length.
+	frame []byte
 }
 
 var blank4, blank6 = testbed.From("192.0.2.1"), testbed.From("2001:db8::1")
 
-// passes leaves the checksums wrong, which no engine reads.
 func (p packet) passes(e engine) (bool, error) {
+	frame := p.frame
+	if frame == nil {
+		frame = p.blankFrame()
+	}
+	verdict, err := e.Run(uint64(p.at), frame, max(p.length, len(frame)))
+	return !verdict.Dropped, err
+}
+
+// blankFrame leaves the checksums wrong, which no engine reads.
+func (p packet) blankFrame() []byte {
 	const ipv4Source, ipv6Source = 14 + 12, 14 + 8
-	var room [64]byte
 	blank, at, size := blank4, ipv4Source, 4
 	if p.from.Addr().Is6() {
 		blank, at, size = blank6, ipv6Source, 16
 	}
-	frame := append(room[:0], blank...)
+	frame := slices.Clone(blank)
 	frame[11] = p.mac
 	copy(frame[at:], p.from.Addr().AsSlice())
 	copy(frame[at+size:], p.dst.AsSlice())
 	binary.BigEndian.PutUint16(frame[at+2*size:], p.from.Port())
 	binary.BigEndian.PutUint16(frame[at+2*size+2:], p.port)
-	verdict, err := e.Run(uint64(p.at), frame, max(p.length, len(frame)))
-	return !verdict.Dropped, err
+	return frame
 }

@@ -3,6 +3,7 @@
 package flood_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -17,5 +18,41 @@ func TestGoodClientsSurviveAtEveryLimit(t *testing.T) {
 			tr.limit, tr.span = limit, span
 			tr.against(t, startKernel, flood.Kinds...)
 		}
+	}
+}
+
+// Each span holds at least 400 packets from sources that come only once.
+func TestNewcomersGetThroughAtEveryLimit(t *testing.T) {
+	for _, sg := range []siege{
+		{traffic: captured{}, limit: 600, span: 10 * time.Second},
+		{traffic: captured{}, limit: 200, span: 30 * time.Second, ipv6: true},
+		{traffic: captured{}, limit: 2000, span: 3 * time.Second, inBytes: true, cpus: 2},
+		{traffic: captured{}, limit: 2000, span: 3 * time.Second, pulse: 300 * time.Millisecond},
+		{traffic: captured{}, limit: 50_000, span: 200 * time.Millisecond},
+		{traffic: generated{flood.DNS}, limit: 2000, span: 3 * time.Second, ipv6: true, cpus: 2},
+		{traffic: generated{flood.Game}, limit: 2000, span: 3 * time.Second},
+		{traffic: generated{flood.SYN}, limit: 2000, span: 3 * time.Second},
+		{traffic: generated{flood.QUIC}, limit: 2000, span: 3 * time.Second},
+	} {
+		sg.seed = 4
+		sg.against(t, startKernel, flood.Forgeries...)
+	}
+}
+
+func TestUnlearnedBucketSparesOthersAtEveryLimit(t *testing.T) {
+	for _, kind := range []traffic{captured{}, generated{flood.Game}, generated{flood.SYN}, generated{flood.QUIC}} {
+		for limit, span := range map[int]time.Duration{200: 4 * time.Second, 2000: time.Second} {
+			siege{traffic: kind, limit: limit, seed: 5, span: span, isUnlearned: true}.against(t, startKernel, flood.OnePacket, flood.OneLength, flood.BareSYNs)
+		}
+	}
+}
+
+func TestPlayersAndRelaysGetThroughAtEveryLimit(t *testing.T) {
+	for _, sg := range []siege{{limit: 200}, {limit: 1000, ipv6: true, cpus: 2}, {limit: 4000, inBytes: true}, {limit: 50_000}} {
+		sg.seed, sg.traffic = 6, generated{flood.Game}
+		sg.admitsPlayers(t, startKernel, "fair: src")
+		sg.admitsPlayers(t, startKernel, guarded)
+		sg.traffic, sg.span = generated{flood.DNS}, 4000*time.Second/time.Duration(sg.limit)
+		t.Run(fmt.Sprint("a relay, ", sg), func(t *testing.T) { sg.sparesRelay(t, startKernel) })
 	}
 }

@@ -54,9 +54,12 @@ func TestSilentRegularIsForgotten(t *testing.T) {
 		s.play(8*time.Second, regulars, stays)
 		s.play(50*time.Second, stays)
 		s.knows("after 50 s of silence", 101, 101)
-		s.play(11*time.Second, stays)
-		s.knows("after 61 s of silence", 1, 1)
-		if got := s.play(2*time.Second, regulars, attack)[0]; got.percent() > 30 {
+		s.play(15*time.Second, stays)
+		s.knows("after 65 s of silence", 1, 1)
+		s.play(time.Second, attack)
+		// They are gone before they could be known for sources that keep sending.
+		regulars.perSecond = 500
+		if got := s.play(60*time.Millisecond, regulars, attack)[0]; got.percent() > 60 {
 			t.Errorf("forgotten regulars kept %.0f%% under random sources", got.percent())
 		}
 	})
@@ -64,12 +67,92 @@ func TestSilentRegularIsForgotten(t *testing.T) {
 
 func TestMaxFlowsIsHowManyAreRemembered(t *testing.T) {
 	inBothEngines(t, func(t *testing.T, start starter) {
-		for _, sources := range []int{200, 600} {
+		for _, sources := range []int{150, 200, 600} {
 			s := newScene(t, start(t, remembering("rate: 1000pps, remember: 1h, max-flows: 200")))
 			regulars, _ := crowdStreams(flood.NewCrowd(1, false, sources, 0), flood.None)
 			s.play(30*time.Second, regulars)
-			s.knows("with room for 200", 185, 200)
+			s.knows("with room for 200", uint64(min(sources, 175)), 200)
+			counters, err := s.engine.Counters()
+			must(t, err)
+			if isFull := counters.Rules[0].RegularsFull; isFull != (sources >= 200) {
+				t.Errorf("with %d sources and room for 200, the table is full: %v", sources, isFull)
+			}
 		}
+	})
+}
+
+// roll is one packet from each address in turn, with a TTL.
+func roll(addresses []netip.Addr, ttl uint8) func() packet {
+	var packets []flood.Packet
+	for _, address := range addresses {
+		packets = append(packets, flood.Packet{From: netip.AddrPortFrom(address, 4000), TTL: ttl})
+	}
+	return framed(inTurn(packets))
+}
+
+// call plays one packet from each address, too slowly to drain a bucket of 1000pps.
+func (s *scene) call(addresses []netip.Addr, ttl uint8) {
+	next := roll(addresses, ttl)
+	for range addresses {
+		p := next()
+		s.now += 2 * time.Millisecond
+		p.at = s.now
+		_, err := p.passes(s.engine)
+		must(s.t, err)
+	}
+}
+
+// amongBots is what passes of about one packet from each address, while 2,000 bots send the same.
+// That is nearly all for regulars, and little for strangers and visitors.
+func (s *scene) amongBots(addresses []netip.Addr, ttl uint8) tally {
+	bots := stream{perSecond: 20000, next: roll(flood.NewCrowd(9, false, 2000, 0).Regulars, ttl)}
+	s.play(100*time.Millisecond, bots)
+	// The first of the bots have come back by now, and more are still unknown.
+	got := s.play(200*time.Millisecond, stream{perSecond: 5 * float64(len(addresses)), next: roll(addresses, ttl)}, bots)[0]
+	s.now += time.Second
+	return got
+}
+
+func TestRegularIsKnownByItsTTL(t *testing.T) {
+	inBothEngines(t, func(t *testing.T, start starter) {
+		s := newScene(t, start(t, remembering("rate: 1000pps, remember: 1h")))
+		regulars := flood.NewCrowd(1, false, 60, 0).Regulars
+		settle := func(ttl uint8) {
+			for range 2 {
+				s.call(regulars, ttl)
+				s.now += 2 * time.Second
+			}
+		}
+		settle(50)
+		s.keeps("two hops further, regulars", s.amongBots(regulars, 48), 95)
+		// The first packets of a flood find the bucket full.
+		s.call(regulars, 57)
+		if got := s.amongBots(regulars, 57); got.percent() > 50 {
+			t.Errorf("the regulars' addresses with another TTL kept %.0f%%", got.percent())
+		}
+		settle(114)
+		s.keeps("with a second system behind each address, that", s.amongBots(regulars, 114), 95)
+		s.keeps("the first", s.amongBots(regulars, 50), 95)
+	})
+}
+
+func TestTableOfRegularsHasNoCliff(t *testing.T) {
+	inBothEngines(t, func(t *testing.T, start starter) {
+		s := newScene(t, start(t, remembering("rate: 1000pps, remember: 1h, max-flows: 4096")))
+		crowd := flood.NewCrowd(1, false, 6250, 60)
+		for range 2 {
+			s.call(crowd.Regulars, 64)
+		}
+		s.knows("when half as many again as there is room for have returned", 2800, 4096)
+		for range 3 {
+			s.call(crowd.Regulars[:5000], 64)
+		}
+		s.knows("in the end", 3200, 4096)
+		for range 5 {
+			s.call(crowd.Newcomers, 64)
+			s.now += 2 * time.Second
+		}
+		s.keeps("steady clients who came once the table was full", s.amongBots(crowd.Newcomers, 64), 90)
 	})
 }
 

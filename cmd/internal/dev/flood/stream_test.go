@@ -1,7 +1,6 @@
 package flood_test
 
 import (
-	"iter"
 	"math/rand/v2"
 	"net/netip"
 	"sync"
@@ -48,37 +47,31 @@ func newScene(t *testing.T, e engine) *scene {
 	return &scene{t: t, engine: e, random: rand.New(rand.NewPCG(1, 2)), cpus: 1}
 }
 
-func (s *scene) arrivals(span time.Duration, streams []stream) iter.Seq[packet] {
+// arrival moves the clock on to the next packet, and returns nil once it has reached the end.
+func (s *scene) arrival(end time.Duration, streams []stream) *packet {
 	var total float64
 	for _, st := range streams {
 		total += st.perSecond
 	}
-	return func(yield func(packet) bool) {
-		for seconds := s.random.ExpFloat64() / total; seconds < span.Seconds(); seconds += s.random.ExpFloat64() / total {
-			at, id := s.now+time.Duration(seconds*1e9), 0
-			for draw := s.random.Float64()*total - streams[0].perSecond; draw > 0 && id < len(streams)-1; draw -= streams[id].perSecond {
-				id++
-			}
-			if pulse := streams[id].pulse; pulse != 0 && at/pulse%2 == 1 {
-				continue
-			}
+	for s.now < end {
+		s.now = min(s.now+time.Duration(s.random.ExpFloat64()/total*1e9), end)
+		id := 0
+		for draw := s.random.Float64()*total - streams[0].perSecond; draw > 0 && id < len(streams)-1; draw -= streams[id].perSecond {
+			id++
+		}
+		if pulse := streams[id].pulse; s.now < end && (pulse == 0 || s.now/pulse%2 == 0) {
 			p := streams[id].next()
-			if p.at, p.streamID = at, id; !yield(p) {
-				return
-			}
+			p.at, p.streamID = s.now, id
+			return &p
 		}
 	}
+	return nil
 }
 
 // play returns a tally for each stream.
 func (s *scene) play(span time.Duration, streams ...stream) []tally {
 	s.t.Helper()
-	var packets []packet
-	for p := range s.arrivals(span, streams) {
-		packets = append(packets, p)
-	}
-	s.now += span
-
+	end := s.now + span
 	tallies := make([]tally, len(streams))
 	var turn sync.Mutex
 	// take hands the packets out in order, so that the CPUs stay close in time.
@@ -91,12 +84,7 @@ func (s *scene) play(span time.Duration, streams ...stream) []tally {
 		if passed {
 			tallies[done.streamID].passed++
 		}
-		if len(packets) == 0 {
-			return nil
-		}
-		next := &packets[0]
-		packets = packets[1:]
-		return next
+		return s.arrival(end, streams)
 	}
 	work := func() (err error) {
 		var passed bool

@@ -16,15 +16,11 @@ type limiter struct {
 	install func(context.Context, *testbed.Bed) error
 }
 
-var limiters = []limiter{
-	{"nftables", installNftables},
-	{"policer", policerWith("")},
-	{"with `fair` and `remember`", policerWith(", fair: [src, sport], remember: 1h")},
-}
+const guardedName, guarded = "with `fair` and `remember`", ", fair: [src, sport], remember: 1h"
 
-func policerWith(keys string) func(context.Context, *testbed.Bed) error {
+func policerWith(match, keys string) func(context.Context, *testbed.Bed) error {
 	return func(_ context.Context, bed *testbed.Bed) error {
-		text := fmt.Sprintf("rules: [{name: dns, match: {proto: udp, dport: 53}, rate: %dpps%s}]", limit, keys)
+		text := fmt.Sprintf("rules: [{name: service, match: %s, rate: %dpps%s}]", match, limit, keys)
 		p, err := policy.Parse("policy", strings.NewReader(text))
 		if err != nil {
 			return err
