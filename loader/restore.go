@@ -29,7 +29,7 @@ type Restored struct {
 // The time since then counts as having passed. It only adds entries, tightens buckets and raises
 // counters, so it can be repeated. A damaged state changes nothing.
 //
-// only may name some of "lists", "bans", "buckets" and "counters".
+// only may name some of "lists", "bans", "regulars", "buckets" and "counters".
 func Restore(device string, from io.Reader, only ...string) (*Restored, error) {
 	r, err := newRestoration(from, only)
 	if err != nil {
@@ -66,8 +66,8 @@ type miss struct{ thing, name, why string }
 
 func newRestoration(from io.Reader, only []string) (*restoration, error) {
 	for _, part := range only {
-		if !slices.Contains([]string{"lists", "bans", "buckets", "counters"}, part) {
-			return nil, invalidf("%q is no part of a saved state: use lists, bans, buckets or counters", part)
+		if !slices.Contains([]string{"lists", "bans", "regulars", "buckets", "counters"}, part) {
+			return nil, invalidf("%q is no part of a saved state: use lists, bans, regulars, buckets or counters", part)
 		}
 	}
 	state, err := saved.Read(from)
@@ -130,6 +130,11 @@ func (r *restoration) intoHeap(in *instance.Instance, s instance.Setting, at tim
 	r.view = viewOf(in, s.Now)
 	r.view.heap = heap.Open(in.Pages(), unix.PROT_READ|unix.PROT_WRITE)
 	defer r.view.heap.Close()
+	if r.wants("regulars") {
+		if err := r.regulars(); err != nil {
+			return err
+		}
+	}
 	if err := r.flows(); err != nil || !r.wants("counters") {
 		return err
 	}

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"cmp"
 	"io"
 	"maps"
 	"slices"
@@ -14,7 +15,7 @@ import (
 )
 
 // Save writes what a reboot would lose of a device's policer, for [Restore]: list entries, bans,
-// counters, and buckets that take over a minute to refill. It holds up no packet or writer.
+// regulars, counters, and buckets that take over a minute to refill. It holds up no packet or writer.
 func Save(device string, w io.Writer) error {
 	p, err := Open(device)
 	if err != nil {
@@ -34,10 +35,7 @@ func (p *Policer) save(w io.Writer, at time.Time) error {
 	}
 	for i, rule := range p.entries {
 		c := &p.instance.Rules[i]
-		if err := p.saveCounters(s, rule.Name, levelCounters, c); err != nil {
-			return err
-		}
-		if err := p.saveFlows(s, rule, c); err != nil {
+		if err := cmp.Or(p.saveCounters(s, rule.Name, levelCounters, c), p.saveFlows(s, rule, c), p.saveRegulars(s, rule, c)); err != nil {
 			return err
 		}
 	}

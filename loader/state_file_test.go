@@ -79,6 +79,11 @@ func TestVersionOneIsRestored(t *testing.T) {
 		colors = append(colors, b.colors(0, versionOneSender(port+1), 3))
 	}
 	expectEqual(t, "each rule's next packets", strings.Join(colors, " "), "YYY YRR YYR GYY GYY GYY GGY")
+	b.visit(0, 0, 100)
+	b.passes(5*time.Second, versionOneSender(0).bytes(), 1)
+	b.passes(7*time.Second, versionOneSender(0).bytes(), 1)
+	expectEqual(t, "regulars restored", got.Regulars, 101)
+	expectEqual(t, "regulars, once they have been back", b.totals().Rules[7].Regulars, 101)
 }
 
 const versionOnePolicy = `
@@ -90,7 +95,8 @@ rules:
   - {name: bytes, match: {dport: 4}, rate: 500B/hour, burst: 450}
   - {name: fixed, match: {dport: 5}, per: dst, algorithm: fixed-window, window: 4h, rate: 1/hour}
   - {name: sliding, match: {dport: 6}, algorithm: sliding-window, window: 4h, rate: 1/hour}
-  - {name: child, match: {dport: 7}, parent: g, rate: 9/hour, burst: 9, guarantee: 1/hour, guarantee-burst: 5}`
+  - {name: child, match: {dport: 7}, parent: g, rate: 9/hour, burst: 9, guarantee: 1/hour, guarantee-burst: 5}
+  - {name: dns, rate: 1000pps, fair: src, remember: 1h}`
 
 func versionOneSender(port uint16) wire {
 	return wire{src: netip.MustParseAddr("2001:db8::1"), dport: port, tags: []uint16{7}, macs: []byte{2, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 2}, length: 100}

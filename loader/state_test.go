@@ -63,7 +63,7 @@ func TestAgreeAcrossARestore(t *testing.T) {
 			restored += got.Buckets
 		}
 		d.kernel = fresh
-		d.flood(1500, 6, 1000)
+		d.flood(3000, 6, 1000)
 	})
 	if restored == 0 || restored < 10 && !testing.Short() {
 		t.Errorf("only %d buckets were restored", restored)

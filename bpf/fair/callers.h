@@ -56,7 +56,8 @@ static __always_inline struct newcomers_head *newcomers_of(const struct rule *r)
 /* The two places that a source may have. */
 static __always_inline __u32 *callers_at(const struct rule *r, __u64 hash)
 {
-	const __u64 pairs = UNIT_BYTES / sizeof(__u32[2]), pair = hash >> (64 - CALLER_PAIR_BITS);
+	const __u64 pairs = UNIT_BYTES / sizeof(__u32[2]);
+	const __u64 pair = hash * setting(hash_seed[0][0]) >> (64 - CALLER_PAIR_BITS);
 	__u32 *unit = heap_at(r->fair.newcomers + FIRST_CALLER + pair / pairs);
 
 	return likely(unit) ? unit + pair % pairs * 2 : NULL;

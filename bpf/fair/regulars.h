@@ -37,6 +37,7 @@ static __always_inline __u32 name_in(__u64 hash)
 /* The loader repeats these, to read the regulars and to put them into a table. */
 static __always_inline __u64 number_of_set(const struct rule *r, __u32 name, bool is_second)
 {
+	name *= (__u32)setting(hash_seed[0][0]);
 	return (__u64)(is_second ? name * SECOND_CHOICE : name) * r->fair.regular_sets >> 32;
 }
 

@@ -59,7 +59,7 @@ static __always_inline __u64 hash_of_source(const struct rule *r, const struct s
 					    const struct packet *p)
 {
 	const struct regulars_head *head = remembers(r) ? head_of(r) : NULL;
-	__u64 seed = setting(hash_seed[0][0]) ^ (head ? head->seed_change : 0);
+	__u64 seed = NAME_SEED ^ (head ? head->seed_change : 0);
 	__u64 hash = hash_word(p, &words[0], 0, seed);
 
 	return words[0].flags & WORD_GOES_ON ? hash_word(p, &words[1], hash, seed) : hash;

@@ -59,6 +59,9 @@ enum fair_constant {
 	TAG_REGULAR = 1 << 0,
 	TAG_TAKEN = 1 << 1,
 	SECOND_CHOICE = 0x2c1b3c6d,
+	/* Names are the same on every host, so that hosts can share their regulars. The hook's
+	 * secret seed picks their places. */
+	NAME_SEED = 0x6b43a9b5,
 
 	/* The key has another word. */
 	WORD_GOES_ON = 1 << 0,
@@ -165,8 +168,8 @@ _Static_assert(sizeof(struct sketch_block) == 512, "sketch_block");
 struct regulars_head {
 	/* The first tick after the latest shortage. */
 	__u64 calm_since;
-	/* The bits in which the seed of the names differs from the hook's, so that regulars can be
-	 * brought from another hook. */
+	/* The bits in which the seed of the names differs from NAME_SEED. Layout 2 named regulars
+	 * by the hook's seed, and they keep those names. */
 	__u64 seed_change;
 };
 _Static_assert(sizeof(struct regulars_head) == 16, "regulars_head");

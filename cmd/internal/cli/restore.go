@@ -22,7 +22,7 @@ The time since the save counts: bans and timed entries end when they would have,
 buckets refill. It only tightens buckets and raises counters, so it can be repeated.
 A file that is cut off or damaged changes nothing.`,
 		Example: `  policer restore eth0 /var/lib/policer/eth0.state
-  ssh other policer save eth0 | policer restore eth0 - --only lists,bans`,
+  ssh other policer save eth0 | policer restore eth0 - --only lists,bans,regulars`,
 		ValidArgsFunction: completeDeviceThen(cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)),
 		Args:              operands("DEV", "FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -45,8 +45,8 @@ A file that is cut off or damaged changes nothing.`,
 			return reportRestore(cmd, "", restored)
 		},
 	}
-	cmd.Flags().StringSliceVar(&only, "only", nil, "restore only these `parts`: lists, bans, buckets, counters")
-	completeFlag(cmd, "only", "lists", "bans", "buckets", "counters")
+	cmd.Flags().StringSliceVar(&only, "only", nil, "restore only these `parts`: lists, bans, regulars, buckets, counters")
+	completeFlag(cmd, "only", "lists", "bans", "regulars", "buckets", "counters")
 	return cmd
 }
 

@@ -13,7 +13,7 @@ func newSaveCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "save DEV [FILE]",
 		Short: "Save what a reboot would lose",
-		Long: `Save writes a policer's list entries, bans and counters, and the buckets
+		Long: `Save writes a policer's list entries, bans, regulars and counters, and the buckets
 that take longer than a minute to refill, for restore to put back. Traffic goes on.
 The policy is not saved: show prints that.
 

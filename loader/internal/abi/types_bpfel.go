@@ -189,6 +189,7 @@ const (
 	CFairConstantTAG_REGULAR       CFairConstant = 1
 	CFairConstantTAG_TAKEN         CFairConstant = 2
 	CFairConstantSECOND_CHOICE     CFairConstant = 739982445
+	CFairConstantNAME_SEED         CFairConstant = 1799596469
 	CFairConstantWORD_GOES_ON      CFairConstant = 1
 	CFairConstantWORD_IS_LAST      CFairConstant = 2
 )

@@ -83,7 +83,8 @@ func (p *Plan) inheritFairness(i, j int) bool {
 		return true
 	case now.Fair.Fields.Src != before.Fair.Fields.Src:
 		c.Fair.State = unplaced
-	case c.Fair.RegularSets != was.Fair.RegularSets:
+	// Layout 2, which has no TTLs, gave regulars other places.
+	case c.Fair.RegularSets != was.Fair.RegularSets, was.Fair.RegularSets != 0 && was.Fair.Ttls == 0:
 		c.Fair.State = unplaced
 		if c.Fair.RegularSets != 0 {
 			c.Fair.Ttls = unplaced
@@ -94,10 +95,10 @@ func (p *Plan) inheritFairness(i, j int) bool {
 	return c.Fair.State != unplaced && now.Fair == before.Fair
 }
 
-// MoveRegulars copies the regulars of each rule whose table has changed its size. It comes after Place.
-func (p *Plan) MoveRegulars(from, to *heap.Heap, now uint64) error {
+// MoveRegulars copies the regulars of each rule whose table has changed its size or layout. It comes after Place.
+func (p *Plan) MoveRegulars(from, to *heap.Heap, hookSeed, now uint64) error {
 	for _, tables := range p.resized {
-		if err := to.TakeRegulars(tables[1], from, tables[0], now); err != nil {
+		if err := to.TakeRegulars(tables[1], from, tables[0], hookSeed, now); err != nil {
 			return err
 		}
 	}

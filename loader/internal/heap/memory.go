@@ -6,6 +6,8 @@ import (
 	"github.com/xdp-policer/policer/loader/internal/abi"
 )
 
+const nameSeed = uint64(abi.CFairConstantNAME_SEED)
+
 // Memory is what a level with remember knows. It depends on no hook, clock or table size, but
 // the names hold only for the prefix lengths of the level's src.
 type Memory struct {
@@ -69,7 +71,10 @@ func (h *Heap) recallRegulars(f *abi.CFairness, hookSeed, now uint64) (m Memory,
 	if err != nil {
 		return m, err
 	}
-	m.Seed = hookSeed ^ head.SeedChange
+	// Only a table of layout 2 has no TTLs.
+	if m.Seed = nameSeed ^ head.SeedChange; f.Ttls == 0 {
+		m.Seed = hookSeed
+	}
 	err = h.eachRegular(f, now, func(r Regular) { m.Regulars = append(m.Regulars, r) })
 	return m, err
 }
@@ -115,11 +120,11 @@ func (h *Heap) restoreRegulars(f *abi.CFairness, hookSeed uint64, m Memory, now 
 		if fresh <= len(own.Regulars) {
 			return nil
 		}
-		if err := h.startAnew(f, hookSeed^m.Seed); err != nil {
+		if err := h.startAnew(f, nameSeed^m.Seed); err != nil {
 			return err
 		}
 	}
-	return h.addRegulars(f, m.Regulars, now)
+	return h.addRegulars(f, hookSeed, m.Regulars, now)
 }
 
 func (h *Heap) startAnew(f *abi.CFairness, seedChange uint64) error {

@@ -17,6 +17,8 @@ type Regular struct {
 	// TTL is 0 if any will do.
 	TTL    uint8
 	Silent time.Duration
+	// usage means something only on the hook that it was read from.
+	usage uint32
 }
 
 func tickOf(nanoseconds uint64) uint32 { return uint32(nanoseconds >> abi.CFairConstantTICK_SHIFT) }
@@ -60,7 +62,7 @@ func (h *Heap) eachRegular(f *abi.CFairness, now uint64, visit func(Regular)) er
 			return err
 		}
 		for way, tag := range set.Tag {
-			if r := (Regular{Name: tag, Silent: since(set.Seen[way], now)}); isRemembered(f, tag, r.Silent) {
+			if r := (Regular{Name: tag, Silent: since(set.Seen[way], now), usage: set.Usage[way]}); isRemembered(f, tag, r.Silent) {
 				if ttls != nil {
 					r.TTL = ttls[way]
 				}
@@ -83,24 +85,24 @@ func (h *Heap) Regulars(f *abi.CFairness, now func() uint64) (count uint64, isFu
 }
 
 // addRegulars displaces no regular. Those seen last get the room that there is.
-func (h *Heap) addRegulars(f *abi.CFairness, regulars []Regular, now uint64) error {
+func (h *Heap) addRegulars(f *abi.CFairness, hookSeed uint64, regulars []Regular, now uint64) error {
 	for _, r := range slices.SortedFunc(slices.Values(regulars), func(a, b Regular) int { return cmp.Compare(a.Silent, b.Silent) }) {
 		if r.Silent < 0 || !isRemembered(f, r.Name, r.Silent) {
 			continue
 		}
-		if err := h.addRegular(f, r, now); err != nil {
+		if err := h.addRegular(f, hookSeed, r, now); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (h *Heap) addRegular(f *abi.CFairness, r Regular, now uint64) error {
+func (h *Heap) addRegular(f *abi.CFairness, hookSeed uint64, r Regular, now uint64) error {
 	var emptier *abi.CRegularSet
 	var itsTTLs []byte
 	free := int(regularWays)
 	for _, choice := range [...]uint32{r.Name, r.Name * uint32(abi.CFairConstantSECOND_CHOICE)} {
-		set, ttls, err := h.regularSet(f, uint32(uint64(choice)*uint64(f.RegularSets)>>32))
+		set, ttls, err := h.regularSet(f, uint32(uint64(choice*uint32(hookSeed))*uint64(f.RegularSets)>>32))
 		if err != nil {
 			return err
 		}
@@ -130,20 +132,28 @@ func (h *Heap) addRegular(f *abi.CFairness, r Regular, now uint64) error {
 }
 
 func seat(set *abi.CRegularSet, ttls []byte, way int, r Regular, now uint64) {
-	ttls[way], set.Seen[way], set.Usage[way] = r.TTL, tickOf(now)-tickOf(uint64(r.Silent)), 0
+	ttls[way], set.Seen[way], set.Usage[way] = r.TTL, tickOf(now)-tickOf(uint64(r.Silent)), r.usage
 	set.Tag[way] = r.Name
 }
 
-// TakeRegulars fills an empty table from one of another size on the same hook, as far as there is room.
-func (h *Heap) TakeRegulars(f *abi.CFairness, from *Heap, old *abi.CFairness, now uint64) error {
+// TakeRegulars fills an empty table from one of another size or layout on the same hook, as far as
+// there is room. The usage of strangers comes along.
+func (h *Heap) TakeRegulars(f *abi.CFairness, from *Heap, old *abi.CFairness, hookSeed, now uint64) error {
 	if old.RegularSets == 0 {
 		return nil
 	}
-	// Any seed will do for the hook's, as it is the same on both sides.
-	const seed = 1
-	m, err := from.recallRegulars(old, seed, now)
+	const blockUnits = uint32(abi.CFairConstantSKETCH_UNITS / abi.CFairConstantSKETCH_BLOCKS)
+	for at := uint32(0); at < uint32(abi.CFairConstantSKETCH_UNITS); at += blockUnits {
+		block, err := from.At(old.State + at)
+		into, intoErr := h.At(f.State + at)
+		if err = cmp.Or(err, intoErr); err != nil {
+			return err
+		}
+		copy(into, block[:blockUnits*abi.UnitBytes])
+	}
+	m, err := from.recallRegulars(old, hookSeed, now)
 	if err != nil {
 		return err
 	}
-	return h.restoreRegulars(f, seed, m, now)
+	return h.restoreRegulars(f, hookSeed, m, now)
 }

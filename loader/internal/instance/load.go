@@ -112,7 +112,7 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 	from, to := heap.Open(oldPages, unix.PROT_READ), heap.Open(in.Pages(), unix.PROT_READ|unix.PROT_WRITE)
 	defer from.Close()
 	defer to.Close()
-	return in, p.MoveRegulars(from, to, s.Now())
+	return in, p.MoveRegulars(from, to, in.Stamp.HashSeed[0][0], s.Now())
 }
 
 func (in *Instance) loadProgram(p *compile.Plan, table []byte, c *abi.Constants, rulesSize int, s Setting) (err error) {

@@ -36,6 +36,7 @@ type line struct {
 	List     *List     `json:"list,omitempty"`
 	Counters *Counters `json:"counters,omitempty"`
 	Flows    *Flows    `json:"flows,omitempty"`
+	Regulars *Regulars `json:"regulars,omitempty"`
 }
 
 // size is how much of a file has been written or read.
@@ -79,6 +80,16 @@ func Write(w io.Writer, s *State) error {
 	for _, f := range s.Flows {
 		for f.Flows = range slices.Chunk(f.Flows, itemsInLine) {
 			put(line{Flows: &f}, &f)
+		}
+	}
+	for _, r := range s.Regulars {
+		sources := r.Sources
+		if r.Sources = nil; len(r.Usual) > 0 {
+			put(line{Regulars: &r}, &r)
+		}
+		r.Usual = nil
+		for r.Sources = range slices.Chunk(sources, itemsInLine) {
+			put(line{Regulars: &r}, &r)
 		}
 	}
 	return cmp.Or(err, zipped.Close())
@@ -139,8 +150,22 @@ func (s *State) add(text []byte) (p part, err error) {
 		p, s.Counters = l.Counters, append(s.Counters, *l.Counters)
 	case l.Flows != nil:
 		p, s.Flows = l.Flows, append(s.Flows, *l.Flows)
+	case l.Regulars != nil:
+		p = l.Regulars
+		s.addRegulars(l.Regulars)
 	default:
 		return nil, errors.New("it is of no known kind")
 	}
 	return p, p.check()
+}
+
+// addRegulars joins the lines of one level, which is restored as a whole.
+func (s *State) addRegulars(r *Regulars) {
+	if n := len(s.Regulars); n > 0 && len(r.Usual) == 0 {
+		if last := &s.Regulars[n-1]; last.Name == r.Name && last.Bits == r.Bits && last.Seed == r.Seed {
+			last.Sources = append(last.Sources, r.Sources...)
+			return
+		}
+	}
+	s.Regulars = append(s.Regulars, *r)
 }

@@ -67,6 +67,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		firstLine + firstLine:                                                      "line 2: it is of no known kind",
 		firstLine + `{"list":{"name":"a","lasting":["10.0.0.1/8"]}}`:               "10.0.0.1/8",
 		firstLine + `{"list":{"name":"a","timed":[{"left_ms":1}]}}`:                "line 2",
+		firstLine + `{"regulars":{"seed":"0"}}`:                                    "even",
 		firstLine + `{"flows":{"flows":[{}]}}`:                                     "neither a bucket nor a ban",
 		firstLine + `{"flows":{"flows":[{"ban_ms":-1}]}}`:                          "line 2",
 		firstLine + `{"counters":{"totals":{"conform":[18446744073709551615,0]}}}`: "too large",

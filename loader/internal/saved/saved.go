@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/xdp-policer/policer/policy"
@@ -18,6 +19,7 @@ type State struct {
 	Lists    []List
 	Counters []Counters
 	Flows    []Flows
+	Regulars []Regulars
 }
 
 // Millis is a span of time that starts or ends at the state's Time.
@@ -110,6 +112,31 @@ type Window struct {
 	Left   Millis `json:"left_ms"`
 }
 
+// Regulars are what a rule or group remembers. The program keeps no addresses, so
+// its hash of a source and its traits of a packet are part of the format.
+type Regulars struct {
+	Name string `json:"name"`
+	// Bits are the prefix lengths of a source, in IPv4 and IPv6.
+	Bits    [2]uint8 `json:"bits"`
+	Seed    uint64   `json:"seed,string"`
+	Sources []Source `json:"sources,omitempty"`
+	Usual   []Usual  `json:"usual,omitempty"`
+}
+
+// Source is one regular.
+type Source struct {
+	Hash   uint32 `json:"hash"`
+	TTL    uint8  `json:"ttl,omitempty"`
+	Silent Millis `json:"silent_ms,omitempty"`
+}
+
+// Usual is one cell of each trait's histogram.
+type Usual struct {
+	Counts []uint32 `json:"counts"`
+	Total  uint32   `json:"total,omitempty"`
+	Age    Millis   `json:"age_ms,omitempty"`
+}
+
 // A part is one line of the file.
 type part interface {
 	items() int
@@ -119,6 +146,23 @@ type part interface {
 func (l *List) items() int     { return len(l.Lasting) + len(l.Timed) }
 func (c *Counters) items() int { return len(c.Totals) }
 func (f *Flows) items() int    { return len(f.Flows) }
+
+func (r *Regulars) items() int { return len(r.Sources) + len(r.Usual) }
+
+func (r *Regulars) check() error {
+	const mostCells, mostTraits, mostUsual = 256, 32, 1 << 31
+	// An even seed would give many sources one hash.
+	if r.Seed%2 == 0 {
+		return errors.New("the seed of the regulars is even")
+	}
+	isUnsound := func(u Usual) bool {
+		return len(u.Counts) > mostTraits || u.Total > mostUsual || slices.ContainsFunc(u.Counts, func(n uint32) bool { return n > mostUsual })
+	}
+	if len(r.Usual) > mostCells || slices.ContainsFunc(r.Usual, isUnsound) {
+		return errors.New("a histogram of usual traffic is too large")
+	}
+	return nil
+}
 
 func (l *List) check() error {
 	prefixes := l.Lasting[:len(l.Lasting):len(l.Lasting)]

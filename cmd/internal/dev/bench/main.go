@@ -77,6 +77,7 @@ func (o *options) chosen() ([]experiment, error) {
 	all = slices.Concat(all, fairExperiments(o.rounds), shapingExperiments(o.rounds))
 	all = slices.Concat(all, importExperiments(o.binary, o.rounds), podExperiments(o.binary, o.rounds), tapExperiments(o.binary))
 	all = append(all, listExperiments(o.binary, o.rounds)...)
+	all = append(all, stateExperiments(o.binary, o.rounds)...)
 	var names []string
 	for _, e := range all {
 		names = append(names, e.String())
