@@ -62,8 +62,15 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 		p->field[FIELD_DEVICE] = frame_device(frame);
 	if (uses(USES_MACS))
 		parse_macs(frame, p);
-	p->rule = uses(USES_LISTS) && p->family != FAMILY_OTHER ? classify_with_lists(p) :
-								  classify(p);
+	if (uses(USES_LISTS))
+		p->lists_holding[0] = p->lists_holding[1] = NOT_LOOKED_UP;
+	p->rule = classify(p, MAX_INLINE_STEPS);
+	/* One question for each address. */
+	if (uses(USES_LISTS) && is_question(READ_ONCE(p->rule))) {
+		p->rule = answer_and_classify(p, p->rule);
+		if (is_question(READ_ONCE(p->rule)))
+			p->rule = answer_and_classify(p, p->rule);
+	}
 	/* RESULT_UNMATCHED is past the end of any rules. */
 	const struct rule *r = rule_at(p->rule);
 

@@ -76,6 +76,45 @@ func TestBothEnginesAgreeOnListsAndMACs(t *testing.T) {
 	}
 }
 
+// These lists fill many pages, with prefixes of every length, near each other and far apart.
+func TestAgreeAtTheEdgesOfLargeLists(t *testing.T) {
+	reached := duels(t, 2, 1, func(d *dice, p *policy.Policy, _ int) {
+		for i := range 3 {
+			l := policy.List{Name: fmt.Sprint("l", i)}
+			for range 6000 {
+				raw := d.address(anyOf(d, policy.IPv4, policy.IPv6)).AsSlice()
+				for at := d.IntN(len(raw)); at < len(raw); at += 1 + d.IntN(3) {
+					raw[at] = byte(d.Uint32())
+				}
+				a, _ := netip.AddrFromSlice(raw)
+				if entry := netip.PrefixFrom(a, 10+max(d.IntN(a.BitLen()-9), d.IntN(a.BitLen()-9))).Masked(); d.oneIn(3) {
+					l.Timed = append(l.Timed, policy.TimedEntry{Prefix: entry, ExpiresIn: time.Duration(1 + d.IntN(6e6))})
+				} else {
+					l.Entries = append(l.Entries, entry)
+				}
+			}
+			port := []policy.Range{{First: uint32(i), Last: uint32(i)}}
+			p.Lists = append(p.Lists, l)
+			p.Rules = append(p.Rules, policy.Rule{Name: l.Name, Match: policy.Match{SrcLists: []string{l.Name}, DstPort: port}})
+		}
+	}, func(d *duel) {
+		for d.now = 0; d.now < 6e6; d.now += 1000 {
+			list := d.IntN(3)
+			p := anyOf(d.dice, anyOf(d.dice, d.policy.Lists[list].Entries...), anyOf(d.dice, d.policy.Lists[list].Timed...).Prefix)
+			// Either a bit of the host, or one of the last of the prefix.
+			raw := p.Addr().AsSlice()
+			bit := anyOf(d.dice, min(p.Bits()+d.IntN(4), len(raw)*8-1), p.Bits()-1-d.IntN(9))
+			raw[bit/8] ^= 0x80 >> (bit % 8)
+			src, _ := netip.AddrFromSlice(raw)
+			frame := wire{src: src, proto: tcp, dport: uint16(list)}.bytes()
+			d.reached[event{what: "listed"}] += min(d.send(frame, len(frame)).Rule+1, 1)
+		}
+	})
+	if listed, unlisted := reached[event{what: "listed"}], reached[event{what: "unmatched"}]; min(listed, unlisted) < 300 {
+		t.Errorf("%d packets were listed, and %d were not", listed, unlisted)
+	}
+}
+
 //kernels:chosen
 func TestAddressMatchesWhileAnyEntryOverItIsLive(t *testing.T) {
 	needKernel(t)

@@ -27,21 +27,25 @@ type ListSize struct {
 	Name    string `json:"name"`
 	Entries int    `json:"entries"`
 	Timed   int    `json:"timed"`
+	// UnlistedBans counts the bans that ban-into had no room for.
+	UnlistedBans uint64 `json:"unlisted_bans"`
 }
 
-// AddToList puts prefixes in a list, for a time or, with 0, to last. A prefix that
-// is there for a time gets the new one; one that lasts goes on lasting.
+// AddToList puts prefixes in a list, for a time or, with 0, to last.
+//
+// Deprecated: Use [AddEntries].
 func AddToList(device, list string, prefixes []netip.Prefix, lifetime time.Duration) error {
 	return AddEntries(device, list, entriesFor(prefixes, lifetime), false)
 }
 
-// AddEntries is [AddToList] with a time for each entry. With extend, no entry's time gets shorter.
+// AddEntries puts entries in a list. A prefix that is there for a time gets the new
+// one or, with extend, the longer of the two. One that lasts goes on lasting.
 func AddEntries(device, list string, entries []ListEntry, extend bool) error {
 	stored, err := toStore(entries)
 	if err != nil {
 		return err
 	}
-	return editList(device, list, func(l editedList) error { return l.all.Add(l.index, stored, extend, kernelNow()) })
+	return editList(device, list, func(s *lists.Set, i int, _ lists.Place) error { return s.Add(i, stored, extend, kernelNow()) })
 }
 
 func entriesFor(prefixes []netip.Prefix, lifetime time.Duration) []ListEntry {
@@ -76,105 +80,93 @@ func RemoveFromList(device, list string, prefixes []netip.Prefix) (covering []Li
 	if err := checkPrefixes(prefixes); err != nil {
 		return nil, err
 	}
-	err = editList(device, list, func(l editedList) error {
-		if err := l.all[l.index].Remove(prefixes); err != nil || l.first >= lists.Held {
+	err = editList(device, list, func(s *lists.Set, i int, at lists.Place) error {
+		now := kernelNow()
+		if err := s.Remove(i, prefixes, now); err != nil || at == lists.Held {
 			return err
 		}
-		now := kernelNow()
-		for _, p := range lists.Distinct(prefixes) {
-			e, found, err := l.all[l.index].Covering(p, now)
-			if err != nil {
-				return err
-			}
-			if found {
+		for _, p := range prefixes {
+			if e, found := s.Covering(i, p, now); found {
 				covering = append(covering, entryAt(now, e))
 			}
 		}
 		return nil
 	})
+	slices.SortFunc(covering, func(a, b ListEntry) int { return a.Prefix.Compare(b.Prefix) })
 	return slices.Compact(covering), err
 }
 
-// LoadList replaces all the entries of a list, the timed ones too, in one step.
+// LoadList is [LoadEntries] for entries that last.
+//
+// Deprecated: Use [LoadEntries].
 func LoadList(device, list string, prefixes []netip.Prefix) error {
 	return LoadEntries(device, list, entriesFor(prefixes, 0))
 }
 
-// LoadEntries is [LoadList] with a time for each entry.
+// LoadEntries replaces all the entries of a list, the timed ones too, in one step.
 func LoadEntries(device, list string, entries []ListEntry) error {
 	stored, err := toStore(entries)
-	if err == nil {
-		err = editList(device, list, func(editedList) error { return nil })
-	}
 	if err != nil {
 		return err
 	}
-	// Filling takes seconds, for which other writers need not wait.
-	filled, err := lists.Trie{}.Refilled(stored, 0)
-	if err != nil {
-		return explain(err)
-	}
-	defer filled.Close()
-	return editList(device, list, func(l editedList) error {
-		next := slices.Clone(l.all)
-		next[l.index] = filled
-		if err := next.MakeRoom(0, kernelNow()); err != nil {
-			return err
-		}
-		return lists.Set{filled}.Store(l.in.ListSlots(), l.first+l.index)
-	})
-}
-
-// editedList is one of all, which lie in the slots from first on.
-type editedList struct {
-	in           *instance.Instance
-	all          lists.Set
-	first, index int
+	return editList(device, list, func(s *lists.Set, i int, _ lists.Place) error { return s.Load(i, stored, kernelNow()) })
 }
 
 // editList holds the hook's lock, and decodes no rule. During a trial, it also edits
 // the list that an undo would bring back, since the edit is no part of that trial.
-func editList(device, list string, edit func(editedList) error) error {
+func editList(device, list string, edit func(s *lists.Set, index int, at lists.Place) error) error {
 	w, err := beginWriting(byName(device))
 	if err != nil {
 		return err
 	}
 	defer w.close()
-	if w.current == nil {
-		return fmt.Errorf("%s has %w", w.hook, ErrNotAttached)
-	}
-	declared, err := w.current.DeclaredLists(w.hook.String())
+	declared, err := w.editableLists(list)
 	if err != nil {
 		return err
 	}
-	i, err := declared.ListIndex(list)
-	if err != nil {
-		return err
-	}
-	editAmong := func(first, count, index int) error {
-		all, err := lists.Open(w.current.ListSlots(), first, count)
+	editAt := func(at lists.Place, declared []policy.List) error {
+		i := slices.IndexFunc(declared, func(l policy.List) bool { return l.Name == list })
+		if i < 0 {
+			return nil
+		}
+		s, err := w.current.ListSlots().Open(at, declared, kernelNow())
 		if err != nil {
 			return explain(err)
 		}
-		defer all.Close()
-		return explain(edit(editedList{w.current, all, first, index}))
+		defer s.Close()
+		return explain(edit(s, i, at))
 	}
-	if err := editAmong(0, len(declared.Lists), i); err != nil {
+	if err := editAt(lists.InForce, declared); err != nil {
 		return err
 	}
-	held, err := w.current.HeldSlot(w.hook.String(), list)
-	if err != nil || held < 0 {
+	held, err := w.current.HeldLists(w.hook.String())
+	if err != nil {
 		return err
 	}
-	return editAmong(held, 1, 0)
+	return editAt(lists.Held, held)
 }
 
-func (p *Policer) openLists() (all lists.Set, err error) {
-	err = instance.UntilStable(func() error {
-		all, err = lists.Open(p.instance.ListSlots(), 0, len(p.Policy.Lists))
-		return err
-	})
-	return all, err
+// editableLists returns those in force, if one of them has a name. It takes over from an earlier layout first.
+func (w *writer) editableLists(name string) ([]policy.List, error) {
+	if w.current == nil {
+		return nil, fmt.Errorf("%s has %w", w.hook, ErrNotAttached)
+	}
+	declared, err := w.current.DeclaredLists(w.hook.String())
+	if err != nil {
+		return nil, err
+	}
+	if _, err := declared.ListIndex(name); err != nil || !w.current.ListSlots().HasTries {
+		return declared.Lists, err
+	}
+	// This refuses during a trial, which the earlier release's timer could no longer undo.
+	r, err := w.settled(Options{})
+	if err == nil && w.current != nil {
+		err = w.enforce(r, Auto)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return w.editableLists(name)
 }
 
 // ListEntries returns the live entries of a list, in order.
@@ -183,34 +175,31 @@ func (p *Policer) ListEntries(list string) ([]ListEntry, error) {
 	if err != nil {
 		return nil, err
 	}
-	all, err := p.openLists()
-	if err != nil {
+	var s *lists.Set
+	if err := instance.UntilStable(func() (err error) {
+		s, err = p.instance.ListSlots().Open(lists.InForce, p.Policy.Lists, p.now())
+		return err
+	}); err != nil {
 		return nil, err
 	}
-	defer all.Close()
+	defer s.Close()
 	now := p.now()
-	live, err := all[i].Live(now)
+	live := s.Live(i, now)
 	entries := make([]ListEntry, len(live))
 	for i, e := range live {
 		entries[i] = entryAt(now, e)
 	}
-	return entries, err
+	return entries, nil
 }
 
 // ListSizes counts the entries of each list, in a time that depends only on the timed ones.
-func (p *Policer) ListSizes() ([]ListSize, error) {
-	all, err := p.openLists()
-	if err != nil {
-		return nil, err
-	}
-	defer all.Close()
-	var sizes []ListSize
-	for i, trie := range all {
-		size := ListSize{Name: p.Policy.Lists[i].Name}
-		if size.Entries, size.Timed, err = trie.Count(p.now()); err != nil {
-			return nil, err
+func (p *Policer) ListSizes() (sizes []ListSize, err error) {
+	err = instance.UntilStable(func() error {
+		counted, err := p.instance.ListSlots().Sizes(p.Policy.Lists, p.now())
+		for i, size := range counted {
+			sizes = append(sizes, ListSize{p.Policy.Lists[i].Name, size.Live, size.Timed, size.UnlistedBans})
 		}
-		sizes = append(sizes, size)
-	}
-	return sizes, nil
+		return err
+	})
+	return sizes, err
 }

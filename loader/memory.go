@@ -22,10 +22,7 @@ func Memory(p *policy.Policy, maxFlows uint32) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	for _, l := range p.Lists {
-		plan.Memory += uint64(len(l.Entries)+len(l.Timed)) * lists.EntryBytes
-	}
-	return plan.Memory, nil
+	return plan.Memory + lists.FootprintOf(p, cmp.Or(maxFlows, policy.DefaultMaxFlows)), nil
 }
 
 func checkSize(r *record.Record) error {

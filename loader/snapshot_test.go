@@ -27,7 +27,10 @@ type snapshot struct {
 	// From layout 2, the first page may be the size of several, and is not listed.
 	First []byte `json:",omitempty"`
 	Pages map[uint32][]byte
-	Lists [][]listNode `json:",omitempty"`
+	// Layout 2 has a trie for each list, and later ones have tables, by their slots.
+	Lists         [][]listNode      `json:",omitempty"`
+	Tables        map[uint32][]byte `json:",omitempty"`
+	TablePageSize uint32            `json:",omitempty"`
 }
 
 type listNode struct{ Key, Value []byte }
@@ -50,21 +53,17 @@ func (s *Simulator) SaveSnapshot(path string) error {
 			return err
 		}
 	}
-	tries, err := lists.Open(in.ListSlots(), 0, len(in.Record.Policy.Lists))
-	if err != nil {
-		return err
-	}
-	defer tries.Close()
-	for _, trie := range tries {
-		var nodes []listNode
-		each := trie.Iterate()
-		for node := (listNode{}); each.Next(&node.Key, &node.Value); node = (listNode{}) {
-			nodes = append(nodes, node)
+	saved.Tables, saved.TablePageSize = map[uint32][]byte{}, uint32(abi.SizeOf[abi.CListPage]())
+	for slot := lists.InForce; slot < lists.Held; slot++ {
+		if !in.ListSlots().Has(slot) {
+			continue
 		}
-		if err := each.Err(); err != nil {
+		table, err := heap.MapInner(in.ListSlots().Map, uint32(slot), unix.PROT_READ)
+		if err != nil {
 			return err
 		}
-		saved.Lists = append(saved.Lists, nodes)
+		defer heap.Unmap(table)
+		saved.Tables[uint32(slot)] = table
 	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
@@ -170,7 +169,14 @@ func (s *snapshot) spec() *ebpf.CollectionSpec {
 	array("policer_page", first, uint32(len(first)))
 	list("policer_rules", map[uint32][]byte{0: s.Rules}, s.RuleSize)
 	list("policer_heap", s.Pages, pageBytes)
-	s.addLists(maps)
+	if s.addLists(maps); len(s.Tables) > 0 {
+		list("policer_lists", s.Tables, s.TablePageSize)
+		maps["policer_lists"].MaxEntries = 34
+		maps["policer_lists"].InnerMap.Flags |= unix.BPF_F_INNER_MAP
+		for slot := range s.Tables {
+			maps["policer_lists"+strconv.Itoa(int(slot))].Flags |= unix.BPF_F_INNER_MAP
+		}
+	}
 	return &ebpf.CollectionSpec{Maps: maps, Programs: map[string]*ebpf.ProgramSpec{"policer": {
 		Name: "policer", Type: ebpf.XDP, AttachType: ebpf.AttachXDP,
 		Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 2 /* XDP_PASS */), asm.Return()},

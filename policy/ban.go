@@ -23,3 +23,17 @@ func parseBan(text string) (time.Duration, *Error) {
 	}
 	return wholeNanoseconds(n.times(whole(uint64(size))), text)
 }
+
+var banIntoSyntax = syntax[string]{
+	pattern: "@?" + namePattern,
+	parse: func(text string) (string, *Error) {
+		name := strings.TrimPrefix(text, "@")
+		return name, checkName(name)
+	},
+	format: func(name string) string {
+		if name == "" {
+			return ""
+		}
+		return "@" + name
+	},
+}

@@ -115,6 +115,8 @@ var keys = []*key{
 		"for flows that find no room: share one bucket (default), pass or drop"),
 	newKey("ban", inRule, banSyntax, func(r *Rule) *time.Duration { return &r.Ban },
 		"a flow that overruns its own bucket keeps the worst outcome this long, such as 10min"),
+	newKey("ban-into", inRule, banIntoSyntax, func(r *Rule) *string { return &r.BanInto },
+		"with ban: also put the banned address in a list for that time: @NAME"),
 	newKey("fair", inRuleOrGroup, fairSyntax, func(r *Rule) *Fairness { return &r.Fair },
 		"share a bucket that runs low equally by src, or by other keys of per; a group's also among its children"),
 	newKey("remember", inRuleOrGroup, durationSyntax, func(r *Rule) *time.Duration { return &r.Remember },

@@ -111,12 +111,16 @@ func (l *List) checkEntries() *Error {
 	return err
 }
 
-// checkListsOf refuses a match that names a list which the policy lacks.
-func (p *Policy) checkListsOf(m *Match) *Error {
-	for i, names := range [...][]string{m.SrcLists, m.DstLists} {
+// checkListsOf refuses a rule that names a list which the policy lacks.
+func (p *Policy) checkListsOf(r *Rule) *Error {
+	named := [...][]string{r.Match.SrcLists, r.Match.DstLists, nil}
+	if r.BanInto != "" {
+		named[2] = []string{r.BanInto}
+	}
+	for i, names := range named {
 		for _, name := range names {
 			if _, err := p.listIndex(name); err != nil {
-				err.Key = [...]string{"src", "dst"}[i]
+				err.Key = [...]string{"src", "dst", "ban-into"}[i]
 				return err
 			}
 		}

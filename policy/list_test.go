@@ -105,6 +105,9 @@ func TestBanTakesSecondsDaysAndWeeks(t *testing.T) {
 
 func TestRefusedLists(t *testing.T) {
 	for text, want := range map[string]string{
+		"lists: [{name: a}]\nrules: [{name: a, rate: 1pps, per: src, ban-into: '@a'}]":            "ban-into: needs ban",
+		"lists: [{name: a}]\nrules: [{name: a, rate: 1pps, per: flow, ban: 1s, ban-into: '@a'}]":  "one address",
+		"lists: [{name: a}]\nrules: [{name: a, rate: 1pps, per: dport, ban: 1s, ban-into: '@a'}]": "one address",
 		"lists: [a]": "f:1: lists: a list is declared", "lists: {a: b}": "must be a list", "lists: [{file: a}]": "not a name",
 		"lists:\n- name: a\n- name: a": "f:3: lists: two lists", "lists: [{name: a, entries: [192.0.2.1]}]": "name and file",
 		"lists: [{name: a, file: ''}]": "empty", "lists:\n" + numbered(MaxLists+1, "- name: l%d-%d\n"): "f:18: lists: too many",

@@ -37,6 +37,8 @@ type Rule struct {
 	Overflow Overflow
 	// Ban is how long a flow keeps the worst outcome, once its own bucket gave it that.
 	Ban time.Duration
+	// BanInto names a list that gets the banned flow's address or prefix, for the time of the ban.
+	BanInto string
 
 	Fair Fairness
 	// Remember is how long a silent source stays a regular.

@@ -70,7 +70,7 @@ func (p *Policy) validate() *Error {
 	}
 	all := slices.Collect(p.all())
 	if err := parallel.First(len(all), func(i int) *Error {
-		if err := cmp.Or(checkName(all[i].Name), p.checkListsOf(&all[i].Match), all[i].check()); err != nil {
+		if err := cmp.Or(checkName(all[i].Name), p.checkListsOf(all[i]), all[i].check()); err != nil {
 			return err.in(all[i])
 		}
 		return nil
@@ -209,6 +209,8 @@ func (r *Rule) checkCompanions() *Error {
 		{"exceed", r.Exceed.Do != 0, metered || r.Parent != "", "a rate or a parent"},
 		{"max-flows", r.MaxFlows != 0, perFlow || r.Remember != 0, "per or remember"},
 		{"ban", r.Ban != 0, perFlow, "per"},
+		{"ban-into", r.BanInto != "", r.Ban != 0, "ban"},
+		{"ban-into", r.BanInto != "", r.Per.Src.Used != r.Per.Dst.Used, "a per with one address, src or dst"},
 		{"fair", r.Fair != Fairness{}, metered, "a rate"},
 		{"remember", r.Remember != 0, r.Fair.Fields.Src.Used, "fair: src"},
 		{"weight", r.Weight != 0, r.Parent != "", "a parent with fair: children"},

@@ -86,6 +86,7 @@ func TestRefusedRules(t *testing.T) {
 		"rate: 1pps, excess-burst: 1, parent: uplink, guarantee: 1pps, guarantee-burst: 0": "guarantee-burst: 0 would",
 		"rate: 1pps, per: [flow, src-mac]":                                                 "too wide",
 		"match: {src: '@blocked'}":                                                         "src: there is no list",
+		"rate: 1pps, per: src, ban: 1s, ban-into: '@a'":                                    "ban-into: there is no list",
 		"rate: 1pps, ban: 1s":                                                              "ban: needs per",
 		"rate: 1pps, per: src, ban: 366day":                                                "1ms to 365day",
 		"fair: src":                                                                        "fair: needs a rate",

@@ -6,6 +6,7 @@
 #include <linux/types.h>
 
 #include "layout/fair.h"
+#include "layout/lists.h"
 
 #define ASSERT_SIZE(name, bytes) _Static_assert(sizeof(struct name) == (bytes), #name)
 
@@ -78,6 +79,7 @@ enum feature {
 	/* With USES_BARE_IP: some frames have an Ethernet header all the same. */
 	USES_MIXED_FRAMES = 1 << 19,
 	USES_BANS = 1 << 20,
+	USES_BAN_INTO = 1 << 21,
 	USES_OLD_VLAN_PUSH = 1 << 22,
 	USES_FAIR_SENDERS = 1 << 23,
 	USES_REGULARS = 1 << 24,
@@ -118,6 +120,8 @@ struct config {
 	__u64 reads_transport, reads_questions, reads_names;
 	/* The stretch of a payload that it takes, from the start of a word. */
 	__u64 payload_from, payload_to;
+	/* A bit for each list that has a table of bans. */
+	__u64 banning_lists;
 };
 
 /* The high half of an immediate that the loader replaces. */
@@ -171,26 +175,6 @@ enum field {
 	FIELD_DEVICE,
 	FIELD_COUNT,
 };
-
-enum list_constant {
-	MAX_LISTS = 16,
-	/* A node on this field, or one of the next 2 * MAX_LISTS - 1, asks a list. */
-	FIRST_LIST_FIELD = 224,
-	/* The branches of a list's trie for IPv4. Those for IPv6 are one more. */
-	LIST_TIMED = 0x00,
-	LIST_LASTING = 0x80,
-	LIST_BRANCH_BITS = 32,
-	/* A value is the entry's prefix length, under the time at which a timed one ends. */
-	LIST_LENGTH_MASK = 0xff,
-};
-
-struct list_key {
-	/* The length of the prefix, with the branch before it. */
-	__u32 bits;
-	__u32 branch;
-	__u8 address[16];
-} __attribute__((aligned(8)));
-ASSERT_SIZE(list_key, 24);
 
 enum family {
 	FAMILY_NONE,
@@ -406,7 +390,8 @@ struct rule {
 	/* 0 unless it delays packets, or is above a rule that does. */
 	__u64 longest_wait;
 	struct fairness fair;
-	__u8 padding[12];
+	struct ban_target ban_into;
+	__u8 padding[8];
 
 	/* For a fair level: turns the time that its bucket takes to be full into a drain. */
 	struct scale refill;

@@ -9,7 +9,8 @@ const struct {
 	enum placeholder placeholder;
 	enum field field;
 	enum list_constant list_constant;
-	struct list_key list_key;
+	struct list_index list_index;
+	struct list_page list_page;
 	enum family family;
 	enum bucket_index bucket_index;
 	enum meter meter;

@@ -3,6 +3,7 @@
  * So the flow keeps its slot that long, as it would for a debt. */
 #pragma once
 
+#include "meter/ban_into.h"
 #include "meter/charge.h"
 
 /* The shared set, which the flows that overflow use, bans nobody. */
@@ -38,6 +39,8 @@ __noinline __s32 ban(const struct rule *r, struct packet *p)
 	note_refusal(&at);
 	*ban_end(at.slot, s) = at.now + r->ban;
 	unlock_place(&at, s);
+	if (uses(USES_BAN_INTO))
+		list_ban(r, p, at.now);
 	return RED;
 }
 

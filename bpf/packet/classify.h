@@ -7,6 +7,10 @@
 
 #define LEAF 0x80000000U
 #define NO_RULE 0xffffffffU
+/* In place of a rule: the lists must first be asked about the source or, at one more, the
+ * destination. */
+#define QUESTION 0x7ffffff0U
+#define NOT_LOOKED_UP (-1)
 
 struct tree {
 	__u32 root;
@@ -30,6 +34,22 @@ struct descent {
 	__u32 tree_offset;
 };
 
+static __always_inline bool is_question(__u32 rule)
+{
+	return (rule & ~1U) == QUESTION;
+}
+
+/* Such a node has a bit for each list in its base. */
+static __always_inline __u32 descend_by_lists(const struct packet *p, const struct node *node)
+{
+	__u32 is_destination = node->field & 1;
+	__s32 holding = p->lists_holding[is_destination];
+
+	if (holding == NOT_LOOKED_UP)
+		return LEAF | QUESTION | is_destination;
+	return holding & node->base ? node->cell[0] : node->outside;
+}
+
 static __always_inline __u32 descend(const struct packet *p, __u64 offset)
 {
 	if (unlikely(!in_table(&offset)))
@@ -39,7 +59,7 @@ static __always_inline __u32 descend(const struct packet *p, __u64 offset)
 
 	/* The content's words are fields too. */
 	if (unlikely(field >= sizeof(*p) / sizeof(p->field[0])))
-		return NO_RULE;
+		return uses(USES_LISTS) ? descend_by_lists(p, node) : NO_RULE;
 	__u64 value = ((const __u64 *)p)[field];
 
 	if (relies_on(USES_CONTENT))
@@ -65,6 +85,10 @@ static __always_inline bool advance(const struct packet *p, struct descent *d)
 		d->best = d->entry;
 	if (!uses(USES_MANY_TREES))
 		return true;
+	if (uses(USES_LISTS) && is_question(d->entry ^ LEAF)) {
+		d->best = d->entry;
+		return true;
+	}
 	d->tree_offset += sizeof(struct tree);
 	__u64 offset = d->tree_offset;
 
@@ -97,8 +121,8 @@ __noinline __s32 finish_descent(const struct packet *p, __u32 entry, __u32 best,
 	return rest.descent.best;
 }
 
-/* Returns the index of the first rule that matches, or RESULT_UNMATCHED. */
-static __always_inline __u32 classify(const struct packet *p)
+/* Returns the index of the first rule that matches, RESULT_UNMATCHED, or a question. */
+static __always_inline __u32 classify(const struct packet *p, __u32 inline_steps)
 {
 	const __u32 *by_kind = (const __u32 *)address_of(PLACEHOLDER_KINDS);
 	struct descent d = { .entry = by_kind[p->field[FIELD_KIND] % KIND_COUNT], .best = NO_RULE };
@@ -107,10 +131,10 @@ static __always_inline __u32 classify(const struct packet *p)
 	if (uses(USES_MANY_TREES))
 		d.tree_offset = *zero();
 #pragma nounroll
-	for (__u32 step = 0; step < MAX_INLINE_STEPS; step++)
+	for (__u32 step = 0; step < inline_steps; step++)
 		if (advance(p, &d))
 			return d.best & ~LEAF;
-	if (!uses(USES_DEEP_TREES))
+	if (inline_steps == MAX_INLINE_STEPS && !uses(USES_DEEP_TREES))
 		return RESULT_UNMATCHED;
 	return finish_descent(p, d.entry, d.best, d.tree_offset) & ~LEAF;
 }

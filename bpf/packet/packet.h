@@ -134,9 +134,8 @@ struct packet {
 	__u32 refuser, refusal;
 	/* That of a fair level, before this packet. */
 	__u32 drain;
-	/* A bit for each list that has been asked about an address, and for each that holds it. */
-	__u32 lists_asked;
-	__u32 lists_holding;
+	/* A bit for each list that holds the source, and the destination; or NOT_LOOKED_UP. */
+	__s32 lists_holding[2];
 	/* Where the transport header starts, in a frame that can be merged. */
 	__u16 transport_offset;
 	/* It follows from FIELD_KIND, but keys and marks ask for it often. */

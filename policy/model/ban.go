@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 )
@@ -12,7 +13,7 @@ type bans struct {
 }
 
 // enforceBan gives a banned flow's packet the worst outcome, and bans a flow whose own meter did that.
-func (l *level) enforceBan(b *bill, now uint64, p *packet) {
+func (l *level) enforceBan(b *bill, now uint64, p *packet, all lists) {
 	if l.Ban == 0 {
 		return
 	}
@@ -21,6 +22,10 @@ func (l *level) enforceBan(b *bill, now uint64, p *packet) {
 		b.outcome = l.Worst()
 	case b.outcome == l.Worst():
 		l.bans.add(flow, now, now+uint64(l.Ban))
+		// No list holds an IPv4-mapped address.
+		if banned := cmp.Or(flow.Src, flow.Dst); l.BanInto != "" && !l.Observe && banned.IsValid() && !banned.Addr().Is4In6() {
+			all.named[l.BanInto].extend(banned, now, l.Ban)
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/xdp-policer/policer/policy"
 )
@@ -17,7 +18,8 @@ type lists struct {
 
 type list struct {
 	lasting map[netip.Prefix]bool
-	ends    map[netip.Prefix]uint64
+	// timed has each prefix as the source of a flow.
+	timed *bans
 }
 
 func (all lists) at(now uint64) lists { return lists{all.named, now} }
@@ -27,7 +29,7 @@ func newLists(declared []policy.List, before lists) (lists, error) {
 	all := lists{named: map[string]list{}}
 	for _, l := range declared {
 		was, known := before.named[l.Name]
-		next := list{was.lasting, map[netip.Prefix]uint64{}}
+		next := list{was.lasting, &bans{}}
 		if l.Entries != nil {
 			next.lasting = make(map[netip.Prefix]bool, len(l.Entries))
 		} else if l.File != "" && !known {
@@ -36,16 +38,22 @@ func newLists(declared []policy.List, before lists) (lists, error) {
 		for _, p := range l.Entries {
 			next.lasting[p] = true
 		}
-		maps.Copy(next.ends, was.ends)
+		if known {
+			next.timed.until = maps.Clone(was.timed.until)
+		}
 		for _, e := range l.Timed {
-			next.extend(e.Prefix, before.now+uint64(e.ExpiresIn))
+			next.extend(e.Prefix, before.now, e.ExpiresIn)
 		}
 		all.named[l.Name] = next
 	}
 	return all, nil
 }
 
-func (l list) extend(p netip.Prefix, end uint64) { l.ends[p] = max(l.ends[p], end) }
+// extend keeps a prefix listed for at least some time. Entries end on a whole microsecond.
+func (l list) extend(p netip.Prefix, now uint64, d time.Duration) {
+	end := (now + uint64(d) + 999) / 1000 * 1000
+	l.timed.add(Flow{Src: p}, now, max(l.timed.until[Flow{Src: p}], end))
+}
 
 // allow reports whether an address meets src or dst, which it does if the key was not given.
 func (all lists) allow(prefixes []netip.Prefix, names []string, a netip.Addr) bool {
@@ -56,7 +64,7 @@ func (all lists) allow(prefixes []netip.Prefix, names []string, a netip.Addr) bo
 
 func (l list) covers(a netip.Addr, now uint64) bool {
 	for bits := range a.BitLen() + 1 {
-		if p := netip.PrefixFrom(a, bits).Masked(); l.lasting[p] || now < l.ends[p] {
+		if p := netip.PrefixFrom(a, bits).Masked(); l.lasting[p] || now < l.timed.until[Flow{Src: p}] {
 			return true
 		}
 	}

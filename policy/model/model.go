@@ -178,7 +178,7 @@ func (m *Policer) meter(rule *level, p *packet) (outcome policy.Outcome, refuser
 		}
 		b := rule.limit.bill(m.now, p, rule.Overhead, arrives)
 		rule.share(&b, m.now, p, nil)
-		rule.enforceBan(&b, m.now, p)
+		rule.enforceBan(&b, m.now, p, m.lists)
 		m.noteOverflow(rule, p, &b)
 		if outcome = b.outcome; outcome == rule.Worst() {
 			return outcome, nil

@@ -11,6 +11,7 @@ rules:
   - name: login
     per: src
     ban: 10min
+    ban-into: "@blocked"
     rate: 3/min  # default burst: 5 packets
   - name: dns
     max-flows: 1000

@@ -31,8 +31,8 @@ func completeAddresses(_ *cobra.Command, args []string, typed string) ([]string,
 // declareLists gives the policy an empty list for each that its rules name and it lacks.
 func declareLists(p *policy.Policy) {
 	for i := range p.Rules {
-		for _, name := range slices.Concat(p.Rules[i].Match.SrcLists, p.Rules[i].Match.DstLists) {
-			if _, err := p.ListIndex(name); err != nil {
+		for _, name := range slices.Concat(p.Rules[i].Match.SrcLists, p.Rules[i].Match.DstLists, []string{p.Rules[i].BanInto}) {
+			if _, err := p.ListIndex(name); err != nil && name != "" {
 				p.Lists = append(p.Lists, policy.List{Name: name})
 			}
 		}
@@ -53,6 +53,9 @@ func removeList(p *policy.Policy, name string) error {
 	for _, r := range p.Rules {
 		if slices.Contains(r.Match.SrcLists, name) || slices.Contains(r.Match.DstLists, name) {
 			return usagef("rule %s matches the list %s: delete that first, or change its match", r.Name, name)
+		}
+		if r.BanInto == name {
+			return usagef("rule %s bans into the list %s: delete that first, or unset its ban-into", r.Name, name)
 		}
 	}
 	p.Lists = slices.Delete(p.Lists, i, i+1)
@@ -87,4 +90,13 @@ func dropTimes(l *policy.List) {
 		l.Entries = append(l.Entries, e.Prefix)
 	}
 	l.Timed = nil
+}
+
+// noteListedBans follows the lifting of a rule's own bans.
+func noteListedBans(cmd *cobra.Command, device, rule string) {
+	for _, r := range policyOn([]string{device}).Rules {
+		if r.Name == rule && r.BanInto != "" {
+			remark(cmd, "note: their addresses stay in the list %[1]s: take them out with 'policer list remove %[2]s %[1]s PREFIX'", r.BanInto, device)
+		}
+	}
 }

@@ -43,5 +43,8 @@ func reset(cmd *cobra.Command, device, name string, addresses []netip.Prefix) er
 	if err != nil {
 		return err
 	}
+	if bans > 0 {
+		noteListedBans(cmd, device, name)
+	}
 	return printLines(cmd, fmt.Sprintf("refilled %s and lifted %s", english.Plural(flows, "bucket", ""), english.Plural(bans, "ban", "")))
 }

@@ -20,6 +20,11 @@ var policerFamilies = []family{
 			s.put(float64(l.Entries), label{"list", l.Name})
 		}
 	}),
+	counter("list_unlisted_bans", "Bans that ban-into had no room for in a list.", func(s *sink, h *hook) {
+		for _, l := range h.lists {
+			s.put(float64(l.UnlistedBans), label{"list", l.Name})
+		}
+	}),
 	gauge("shaping", "Where rules delay packets: 1 if fq holds them, 0 if they leave at once.", func(s *sink, h *hook) {
 		if h.Shaping.Wanted {
 			s.flag(h.Shaping.Lacks == "")

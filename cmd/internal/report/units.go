@@ -130,6 +130,9 @@ func Limit(r *policy.Rule) string {
 	if r.Ban != 0 {
 		limit += ", ban " + Setting(&policy.Rule{Ban: r.Ban}, "ban")
 	}
+	if r.BanInto != "" {
+		limit += " into @" + r.BanInto
+	}
 	if r.Fair != (policy.Fairness{}) {
 		limit += " fair " + Setting(&policy.Rule{Fair: r.Fair}, "fair")
 	}

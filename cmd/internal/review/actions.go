@@ -13,7 +13,7 @@ func (v *reviewer) checkActions(r *policy.Rule, has contents) {
 		v.add(r, nil, "rule %s drops every packet, whatever its limit: remove conform: drop to limit, or the rate and parent to block", r.Name)
 	case isLimited && worst != policy.Drop && (conform == policy.Drop || r.Action(policy.Exceed).Do == policy.Drop):
 		v.add(r, nil, "rule %s drops slower traffic and passes faster: swap its actions", r.Name)
-	case worst == policy.Pass && r.Ban != 0:
+	case worst == policy.Pass && r.Ban != 0 && r.BanInto == "":
 		v.add(r, nil, "the ban of rule %s stops nothing, because its %s action is pass: make that drop, or a mark", r.Name, r.Worst())
 	case worst == policy.Pass && r.Parent != "" && !r.Observe:
 		v.add(r, v.groups[r.Parent].Rule, "group %s cannot limit rule %s, because what it refuses gets the rule's %s action, which is pass: make that drop, or a mark",

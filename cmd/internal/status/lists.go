@@ -19,6 +19,9 @@ func (s *Status) listLines() string {
 		if l.Timed > 0 {
 			text.WriteString(", " + humanize.Comma(int64(l.Timed)) + " of them timed")
 		}
+		if l.UnlistedBans > 0 {
+			text.WriteString("; bans that found no room: " + humanize.Comma(int64(l.UnlistedBans)) + ", so raise max-flows")
+		}
 	}
 	return text.String() + "\n"
 }

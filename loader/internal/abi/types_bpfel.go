@@ -21,6 +21,13 @@ type CAction struct {
 	MplsTc uint8
 }
 
+type CBanTarget struct {
+	_             structs.HostLayout
+	Table         uint8
+	IsDestination uint8
+	Bits          [2]uint8
+}
+
 type CBucket struct {
 	_      structs.HostLayout
 	FullAt uint64
@@ -59,6 +66,7 @@ type CConfig struct {
 	ReadsNames     uint64
 	PayloadFrom    uint64
 	PayloadTo      uint64
+	BanningLists   uint64
 }
 
 type CConstant uint32
@@ -257,6 +265,7 @@ const (
 	CFeatureUSES_MACS            CFeature = 262144
 	CFeatureUSES_MIXED_FRAMES    CFeature = 524288
 	CFeatureUSES_BANS            CFeature = 1048576
+	CFeatureUSES_BAN_INTO        CFeature = 2097152
 	CFeatureUSES_OLD_VLAN_PUSH   CFeature = 4194304
 	CFeatureUSES_FAIR_SENDERS    CFeature = 8388608
 	CFeatureUSES_REGULARS        CFeature = 16777216
@@ -331,19 +340,78 @@ type CLimit struct {
 type CListConstant uint32
 
 const (
-	CListConstantMAX_LISTS        CListConstant = 16
-	CListConstantFIRST_LIST_FIELD CListConstant = 224
-	CListConstantLIST_TIMED       CListConstant = 0
-	CListConstantLIST_LASTING     CListConstant = 128
-	CListConstantLIST_BRANCH_BITS CListConstant = 32
-	CListConstantLIST_LENGTH_MASK CListConstant = 255
+	CListConstantMAX_LISTS         CListConstant = 16
+	CListConstantFIRST_LIST_FIELD  CListConstant = 254
+	CListConstantFIRST_BAN_TABLE   CListConstant = 1
+	CListConstantPAGE_ROWS         CListConstant = 128
+	CListConstantROW_SLOTS         CListConstant = 7
+	CListConstantLONGEST_CHAIN     CListConstant = 32
+	CListConstantLONGEST_BAN_CHAIN CListConstant = 4
+	CListConstantFIRST_IPV4LENGTH  CListConstant = 1
+	CListConstantFIRST_IPV6LENGTH  CListConstant = 34
+	CListConstantLENGTH_WORDS      CListConstant = 5
+	CListConstantINDEX_REGIONS     CListConstant = 2048
+	CListConstantSTATE_LIST_SHIFT  CListConstant = 8
+	CListConstantSTATE_END_SHIFT   CListConstant = 12
 )
 
-type CListKey struct {
-	_       structs.HostLayout
-	Bits    uint32
-	Branch  uint32
-	Address [16]uint8
+type CListFamily struct {
+	_           structs.HostLayout
+	Words       uint16
+	Lists       uint16
+	HasNetworks uint16
+	RegionShift uint16
+	Word        [5]CListWord
+}
+
+type CListHead struct {
+	_            structs.HostLayout
+	Seed         uint64
+	FirstPage    uint16
+	LongestChain uint16
+	Pages        uint32
+	RegionMask   uint64
+	Family       [2]CListFamily
+	Length       [7][32]CListLength
+	Used         uint32
+	Removed      uint32
+	HasTimed     uint32
+	Padding      uint32
+	Lasting      [16]uint32
+	UnlistedBans uint64
+}
+
+type CListIndex struct {
+	_      structs.HostLayout
+	Head   CListHead
+	Region [2][2048]uint32
+}
+
+type CListLength struct {
+	_        structs.HostLayout
+	HighMask uint64
+	LowMask  uint64
+	Length   uint64
+}
+
+type CListPage struct {
+	_        structs.HostLayout
+	Tags     [128]uint64
+	Slot     [128][7]CListSlot
+	HasTimed [128]uint8
+}
+
+type CListSlot struct {
+	_     structs.HostLayout
+	High  uint64
+	Low   uint64
+	State uint64
+}
+
+type CListWord struct {
+	_          structs.HostLayout
+	Everywhere uint32
+	Regional   uint32
 }
 
 type CMeter uint32
@@ -457,7 +525,8 @@ type CRule struct {
 	Ban            uint64
 	LongestWait    uint64
 	Fair           CFairness
-	Padding        [12]uint8
+	BanInto        CBanTarget
+	Padding        [8]uint8
 	Refill         CScale
 	Family         CFamilyHead
 	Child          CFamilyMember

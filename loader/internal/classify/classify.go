@@ -20,8 +20,8 @@
 //	64-95 the payload's first bytes
 //	96-127 the name of the DNS question
 //
-// Fields 224+i and 240+i are 1 if the source or the destination address is in list i,
-// and else 0. They are looked up when a node asks.
+// A node on field 254 or 255 has a bit in its base for each of some lists. It leads to its one
+// cell if the source or the destination address is in any of them, and else outside.
 //
 // The classes are IPv4, IPv6, not IP and neighbour discovery; fragment is 0 for
 // none, 1 for the first and 2 for a later one. A field up to 15 that a packet
@@ -71,8 +71,8 @@ const (
 	treeSize     = 8
 )
 
-// FirstListField asks whether the source address is in the first list.
-const FirstListField = 224
+// FirstListField asks the lists about the source address, and the next about the destination.
+const FirstListField = 254
 
 var le = binary.LittleEndian
 

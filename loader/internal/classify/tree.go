@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/xdp-policer/policer/internal/packets"
-	"github.com/xdp-policer/policer/policy"
 )
 
 // What each part of a build is charged as work, roughly in proportion to its time.
@@ -84,19 +83,13 @@ func (b *builder) askLists(terms []*term, open packets.FieldSet, spare int) entr
 
 // askListing returns an entry that leads to listed if the lists hold.
 func (b *builder) askListing(asked packets.Listing, listed, otherwise entry) entry {
-	anyOf := func(firstField uint8, lists uint32, then entry) entry {
+	anyOf := func(field uint8, lists uint32, then entry) entry {
 		if lists == 0 {
 			return then
 		}
-		e := otherwise
-		for i := policy.MaxLists - 1; i >= 0; i-- {
-			if lists&(1<<i) != 0 {
-				e = b.store(node{base: 1, field: firstField + uint8(i), outside: e}, []entry{then})
-			}
-		}
-		return e
+		return b.store(node{base: uint64(lists), field: field, outside: otherwise}, []entry{then})
 	}
-	return anyOf(FirstListField, asked.Src, anyOf(FirstListField+policy.MaxLists, asked.Dst, listed))
+	return anyOf(FirstListField, asked.Src, anyOf(FirstListField+1, asked.Dst, listed))
 }
 
 // choose picks the field whose cut should copy the fewest terms.

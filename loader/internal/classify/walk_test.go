@@ -55,7 +55,7 @@ func (p packet) fields() [256]uint64 {
 		}
 		for j, l := range someLists {
 			if slices.Contains(p.lists[i], l.Name) {
-				f[FirstListField+16*i+j] = 1
+				f[FirstListField+i] |= 1 << j
 			}
 		}
 	}
@@ -124,7 +124,11 @@ func walk(t *Table, p packet) (rule, steps int) {
 		}
 		for ; e>>31 == 0; steps++ {
 			n := t.Data[e&^7:]
-			if d := fields[n[16]]<<n[18] - le.Uint64(n); d > le.Uint64(n[8:]) {
+			d := fields[n[16]]<<n[18] - le.Uint64(n)
+			if n[16] >= FirstListField {
+				d = 1 - min(fields[n[16]]&le.Uint64(n), 1)
+			}
+			if d > le.Uint64(n[8:]) {
 				e = le.Uint32(n[20:])
 			} else {
 				e = le.Uint32(n[24+4*(d>>(n[17]&63)):])

@@ -62,6 +62,8 @@ type Plan struct {
 	layoutAt []uint32
 	// resized are the tables of regulars that change their size, before and after.
 	resized [][2]*abi.CFairness
+	// banningLists has a bit for each list that ban-into names.
+	banningLists uint64
 }
 
 // New compiles a valid record, or returns an error if it needs too much memory. old may be nil.
@@ -90,7 +92,7 @@ func New(r *record.Record, host Host, old *Previous) (*Plan, error) {
 	for i, rule := range all {
 		c := &p.Rules[i]
 		used |= when(readsMACs(rule), abi.CFeatureUSES_MACS) | when(readsContent(rule), abi.CFeatureUSES_CONTENT)
-		used |= features(c) | when(len(rule.Match.Device) > 0, abi.CFeatureUSES_DEVICES)
+		used |= features(c) | p.compileBanInto(rule, c) | when(len(rule.Match.Device) > 0, abi.CFeatureUSES_DEVICES)
 		p.Usage.Meters |= 1 << c.Meter
 		p.Usage.Routes |= 1 << c.Route
 	}

@@ -35,7 +35,7 @@ func (p *Plan) Table() ([]byte, *abi.Constants, error) {
 	c := &abi.Constants{Usage: p.Usage, KindsOffset: uint32(len(data)), Config: abi.CConfig{
 		TreeSteps: uint64(classifier.Depth + classifier.Trees), TableBytes: uint64(len(data)), StateAddresses: uint64(stateAddresses),
 		LastCpu: uint64(p.cpus - 1), LastDirectUnit: uint64(p.Heap.FirstUnits - 1), Ious: uint64(p.IOUs),
-		LeaseShift: uint64(leaseShift + bits.Len32(p.cpus-1)),
+		LeaseShift: uint64(leaseShift + bits.Len32(p.cpus-1)), BanningLists: p.banningLists,
 	}}
 	noteContent(&c.Config, p.Record.Policy.Rules)
 	c.Usage.Features |= uint32(when(classifier.Trees > 1, abi.CFeatureUSES_MANY_TREES) |

@@ -174,7 +174,7 @@ func (in *Instance) Memory() (uint64, error) {
 	if in.windows != nil {
 		published = uint64(in.windows.Size())
 	}
-	total += uint64(code) + heap.Footprint(published) + in.Pages().Footprint() + in.listMemory()
+	total += uint64(code) + heap.Footprint(published) + in.Pages().Footprint() + in.ListSlots().Footprint()
 	for name, m := range in.Maps {
 		if name == abi.FirstPageMap {
 			continue

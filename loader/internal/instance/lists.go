@@ -1,10 +1,7 @@
 package instance
 
 import (
-	"errors"
 	"slices"
-
-	"github.com/cilium/ebpf"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/lists"
@@ -12,8 +9,10 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-// ListSlots is the program's array of lists, or nil if it needs none.
-func (in *Instance) ListSlots() *ebpf.Map { return in.Maps[lists.SlotsMap] }
+// ListSlots is the program's array of tables of lists.
+func (in *Instance) ListSlots() lists.Slots {
+	return lists.Slots{Map: in.Maps[lists.SlotsMap], HasTries: in.Stamp.Layout == 2}
+}
 
 // DeclaredLists returns a policy with just the lists of the one in force. device is for errors.
 func (in *Instance) DeclaredLists(device string) (*policy.Policy, error) {
@@ -38,19 +37,15 @@ func listsOnTrial(r *record.Record) []policy.List {
 	return r.Trial.Previous.Policy.Lists
 }
 
-// HeldSlot returns where a list is kept for the policy that a trial would bring back, or -1.
-func (in *Instance) HeldSlot(device, list string) (int, error) {
-	var held ebpf.MapID
-	if err := in.ListSlots().Lookup(uint32(lists.Held), &held); errors.Is(err, ebpf.ErrKeyNotExist) {
-		return -1, nil
+// HeldLists returns those of the policy that a trial would bring back, if any.
+func (in *Instance) HeldLists(device string) ([]policy.List, error) {
+	if !in.ListSlots().Has(lists.Held) {
+		return nil, nil
 	}
 	if err := in.Read(device); err != nil {
-		return -1, err
+		return nil, err
 	}
-	if i := slices.IndexFunc(listsOnTrial(in.Record), func(l policy.List) bool { return l.Name == list }); i >= 0 {
-		return lists.Held + i, nil
-	}
-	return -1, nil
+	return listsOnTrial(in.Record), nil
 }
 
 func (in *Instance) isUndoneBy(r *record.Record) bool {
@@ -66,71 +61,55 @@ func (in *Instance) keepsListSlots(r *record.Record) bool {
 		return true
 	case len(listsOnTrial(r)) > 0 || in.isUndoneBy(r) && len(r.Policy.Lists) > 0:
 		return false
+	case lists.BanRooms(r.Policy, r.MaxFlows) != lists.BanRooms(before, in.Record.MaxFlows):
+		return false
 	}
 	return slices.EqualFunc(r.Policy.Lists, before.Lists, func(l, was policy.List) bool { return l.Name == was.Name && l.Entries == nil })
 }
 
 // makeListSlots hands the lists of old, which may be nil, on to a new program, and refills those that have Entries.
-func (in *Instance) makeListSlots(r *record.Record, old *Instance, now uint64) (err error) {
-	if in.Maps[lists.SlotsMap], err = ebpf.NewMap(lists.SlotsSpec()); err != nil {
+func (in *Instance) makeListSlots(r *record.Record, old *Instance, now uint64) error {
+	slots, err := lists.NewSlots()
+	if err != nil {
 		return err
 	}
-	var inForce, held lists.Set
-	before := &policy.Policy{}
+	in.Maps[lists.SlotsMap] = slots
+	from, refill := &lists.Set{}, true
 	if old != nil {
-		before = old.Record.Policy
-		if inForce, err = lists.Open(old.ListSlots(), 0, len(before.Lists)); err != nil {
+		if from, err = old.openLists(old.isUndoneBy(r), now); err != nil {
 			return err
 		}
-		defer inForce.Close()
-		if held, err = lists.Open(old.ListSlots(), lists.Held, len(listsOnTrial(old.Record))); err != nil {
+		defer from.Close()
+		refill = r.Policy != old.Record.Policy && !old.isUndoneBy(r)
+	}
+	next, err := from.HandOver(r.Policy, r.MaxFlows, refill, now)
+	if err != nil {
+		return err
+	}
+	defer next.Close()
+	if err := next.Store(slots, lists.InForce); err != nil || len(listsOnTrial(r)) == 0 {
+		return err
+	}
+	held := from
+	if old.Record.Trial != nil {
+		if held, err = old.openLists(true, now); err != nil {
 			return err
 		}
 		defer held.Close()
-		if old.isUndoneBy(r) {
-			return held.Store(in.ListSlots(), 0)
-		}
-		if old.Record.Trial == nil {
-			held = inForce
-		}
 	}
-	next := make(lists.Set, len(r.Policy.Lists))
-	for i, l := range r.Policy.Lists {
-		if j, err := before.ListIndex(l.Name); err == nil {
-			next[i] = inForce[j]
-		}
-		if next[i].Map == nil || l.Entries != nil && r.Policy != before {
-			if next[i], err = next[i].Refilled(lists.EntriesOf(&l, now), now); err != nil {
-				return err
-			}
-			defer next[i].Close()
-		}
-	}
-	if err := next.MakeRoom(0, now); err != nil {
-		return err
-	}
-	return errors.Join(next.Store(in.ListSlots(), 0), held[:len(listsOnTrial(r))].Store(in.ListSlots(), lists.Held))
+	return held.Store(slots, lists.Held)
 }
 
-// releaseHeldLists follows a confirmation. What it fails to free goes with the next program.
+func (in *Instance) openLists(held bool, now uint64) (*lists.Set, error) {
+	if held {
+		return in.ListSlots().Open(lists.Held, listsOnTrial(in.Record), now)
+	}
+	return in.ListSlots().Open(lists.InForce, in.Record.Policy.Lists, now)
+}
+
+// releaseHeldLists follows a confirmation.
 func (in *Instance) releaseHeldLists(was *record.Record) {
-	if in.Record.Trial == nil {
-		for i := range listsOnTrial(was) {
-			_ = in.ListSlots().Delete(uint32(lists.Held + i))
-		}
+	if in.Record.Trial == nil && len(listsOnTrial(was)) > 0 {
+		in.ListSlots().Release(lists.Held)
 	}
-}
-
-// listMemory is an estimate, since the kernel leaves a trie's forks out of its own figure.
-func (in *Instance) listMemory() (total uint64) {
-	for slot := 0; in.ListSlots() != nil && slot < lists.Held; slot++ {
-		one, err := lists.Open(in.ListSlots(), slot, 1)
-		if err != nil {
-			break
-		}
-		stored, _ := one.Stored()
-		one.Close()
-		total += uint64(stored) * lists.EntryBytes
-	}
-	return total
 }

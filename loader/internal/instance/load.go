@@ -117,7 +117,7 @@ func load(p *compile.Plan, text []byte, old *Instance, s Setting) (_ *Instance, 
 
 func (in *Instance) loadProgram(p *compile.Plan, table []byte, c *abi.Constants, rulesSize int, s Setting) (err error) {
 	c.Config.HashSeed, c.FirstPage = in.Stamp.HashSeed, in.Maps[abi.FirstPageMap]
-	c.Lists = in.ListSlots()
+	c.Lists = in.ListSlots().Map
 	if c.Table, err = newFrozen("policer_table", table); err != nil {
 		return err
 	}

@@ -88,14 +88,15 @@ func deepest(all map[string]*function, name string) (bytes int, chain string) {
 //kernels:chosen
 func TestEveryFeatureLeavesRoom(t *testing.T) {
 	const mostInstructions, mostStack = 500_000, 448
+	const lists = abi.CFeatureUSES_LISTS | abi.CFeatureUSES_BAN_INTO
 	for _, c := range []struct {
 		name    string
 		object  *abi.Object
 		without abi.CFeature
 	}{
 		// Lists and bare frames take the place of other code, so it takes two loads to have all of it.
-		{"XDP", abi.XDP, abi.CFeatureUSES_LISTS},
-		{"tc", abi.TC, abi.CFeatureUSES_LISTS | abi.CFeatureUSES_BARE_IP | abi.CFeatureUSES_MIXED_FRAMES},
+		{"XDP", abi.XDP, lists},
+		{"tc", abi.TC, lists | abi.CFeatureUSES_BARE_IP | abi.CFeatureUSES_MIXED_FRAMES},
 		{"tc with lists and without Ethernet", abi.TC, 0},
 	} {
 		in, err := loadEverything(t, c.object, c.without)

@@ -1,7 +1,6 @@
 package lists
 
 import (
-	"cmp"
 	"errors"
 	"net/netip"
 	"slices"
@@ -9,176 +8,200 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/loader/internal/heap"
 	"github.com/xdp-policer/policer/policy"
 )
 
-// A program's array of lists has a slot for each of its policy's, in order. While a change
-// awaits confirmation, the slots from Held on keep those of the policy to go back to.
-const Held = int(abi.CListConstantMAX_LISTS)
-
-// SlotsMap is the name of that array.
+// SlotsMap is the name of a program's array of tables.
 const SlotsMap = "policer_lists"
 
-// SlotsSpec describes it.
-func SlotsSpec() *ebpf.MapSpec {
-	return &ebpf.MapSpec{Name: SlotsMap, Type: ebpf.ArrayOfMaps, KeySize: 4, ValueSize: 4, MaxEntries: uint32(2 * Held), InnerMap: trieSpec()}
+// Place is where in that array a policy's tables start: that of all its lists, then those of their bans.
+type Place uint32
+
+// The places. While a change awaits confirmation, Held keeps the lists of the policy to go back to.
+const (
+	InForce Place = 0
+	Held    Place = firstBans + policy.MaxLists
+
+	firstBans = Place(abi.CListConstantFIRST_BAN_TABLE)
+)
+
+// Slots is a program's array of tables.
+type Slots struct {
+	// Map is nil for a program without lists.
+	Map *ebpf.Map
+	// HasTries tells that it is of layout 2.
+	HasTries bool
 }
 
-// Set is the tries of a policy's lists, in order.
-type Set []Trie
+// NewSlots makes an empty array.
+func NewSlots() (*ebpf.Map, error) {
+	return ebpf.NewMap(&ebpf.MapSpec{Name: SlotsMap, Type: ebpf.ArrayOfMaps, KeySize: 4, ValueSize: 4, MaxEntries: uint32(2 * Held), InnerMap: tableSpec(1)})
+}
 
-// Open returns the lists in so many slots from the first on.
-func Open(slots *ebpf.Map, first, count int) (Set, error) {
-	set := make(Set, count)
-	for i := range set {
-		if err := slots.Lookup(uint32(first+i), &set[i].Map); err != nil {
-			set.Close()
-			return nil, err
+// Has reports whether a slot is in use.
+func (s Slots) Has(at Place) bool {
+	var id ebpf.MapID
+	return s.Map != nil && s.Map.Lookup(uint32(at), &id) == nil
+}
+
+// Release frees the tables of a place. What it fails to free goes with the next program.
+func (s Slots) Release(at Place) {
+	for slot := at; slot < at+Held; slot++ {
+		if s.Has(slot) {
+			_ = s.Map.Delete(uint32(slot))
 		}
+	}
+}
+
+// Footprint is the kernel memory of the lists in force.
+func (s Slots) Footprint() (total uint64) {
+	if s.HasTries {
+		return s.footprintOfTries()
+	}
+	for slot := InForce; s.Map != nil && slot < Held; slot++ {
+		var m *ebpf.Map
+		if s.Map.Lookup(uint32(slot), &m) == nil {
+			total += heap.Footprint(uint64(m.MaxEntries()) * uint64(m.ValueSize()))
+			m.Close()
+		}
+	}
+	return total
+}
+
+// Set is the lists of one policy.
+type Set struct {
+	declared []policy.List
+	// entries is nil if there are no lists.
+	entries *table
+	// bans are nil but for the lists that ban-into names.
+	bans [policy.MaxLists]*table
+
+	slots *ebpf.Map
+	place Place
+}
+
+// Open returns the lists at a place, which a policy declares so. Tries are
+// copied into a table, so changes to them have no effect.
+func (s Slots) Open(at Place, declared []policy.List, now uint64) (*Set, error) {
+	if s.HasTries {
+		return s.copyTries(at, declared, now)
+	}
+	return s.open(at, declared, func(m *ebpf.Map) (*table, error) { return mapTable(m, int(m.MaxEntries())) })
+}
+
+func (s Slots) open(at Place, declared []policy.List, view func(*ebpf.Map) (*table, error)) (_ *Set, err error) {
+	set := &Set{declared: declared, slots: s.Map, place: at}
+	for i := 0; len(declared) > 0 && i <= len(declared) && err == nil; i++ {
+		var m *ebpf.Map
+		if err = s.Map.Lookup(uint32(at)+uint32(i), &m); err == nil {
+			*set.table(i), err = view(m)
+		} else if i > 0 && errors.Is(err, ebpf.ErrKeyNotExist) {
+			err = nil
+		}
+	}
+	if err != nil {
+		set.Close()
+		return nil, err
 	}
 	return set, nil
 }
 
-// Close releases the tries, which live on while a slot holds them.
-func (s Set) Close() {
-	for _, t := range s {
-		t.Close()
+// table is the one of a slot, counted from the set's place.
+func (s *Set) table(slot int) **table {
+	if slot < int(firstBans) {
+		return &s.entries
+	}
+	return &s.bans[slot-int(firstBans)]
+}
+
+// Close releases the tables, which live on while a slot holds them.
+func (s *Set) Close() {
+	for slot := range int(Held) {
+		(*s.table(slot)).close()
 	}
 }
 
-// Store puts the lists in the slots from the first on.
-func (s Set) Store(slots *ebpf.Map, first int) error {
-	// An array of maps takes a batch only from Linux 5.19.
-	for i, t := range s {
-		if err := slots.Put(uint32(first+i), t.Map); err != nil {
-			return err
+// Store puts the tables in a new program's array, one by one, since Linux 5.18 takes no batch for that.
+func (s *Set) Store(slots *ebpf.Map, at Place) error {
+	for slot := range int(Held) {
+		if t := *s.table(slot); t != nil {
+			if err := slots.Put(uint32(at)+uint32(slot), t.Map); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// ErrTooMany is the error for a change after which the lists would hold more than they may.
-var ErrTooMany = &policy.Error{Message: "too many entries: the limit is 4,000,000 in all the lists of a policy"}
-
-// Stored returns the number of entries that take room in all the lists.
-func (s Set) Stored() (total int, err error) {
-	for _, t := range s {
-		n, err := t.Stored()
-		if err != nil {
-			return 0, err
-		}
-		total += n
-	}
-	return total, nil
-}
-
-// MakeRoom returns a [*policy.Error] unless there is room for more entries, once those that have ended are freed.
-func (s Set) MakeRoom(more int, now uint64) error {
-	for i := 0; ; i++ {
-		switch stored, err := s.Stored(); {
-		case err != nil || stored+more <= policy.ListRoom:
-			return err
-		case i == len(s):
-			return ErrTooMany
-		}
-		if err := s[i].sweepAll(now); err != nil {
-			return err
-		}
-	}
-}
-
-// Add puts entries in one of the lists. A prefix that was timed already gets the
-// new time or, with extend, the later of the two.
-func (s Set) Add(list int, entries []Entry, extend bool, now uint64) error {
-	entries = latest(entries)
-	t := s[list]
-	// Looking at several for each one added keeps the ended entries few.
-	if err := t.sweep(32+4*len(entries), now); err != nil {
-		return err
-	}
-	more, err := t.missing(entries)
-	if err == nil {
-		err = s.MakeRoom(more, now)
-	}
-	// Making room may have freed an ended entry that is among those to add.
-	if err == nil {
-		more, err = t.missing(entries)
-	}
+// replace puts a new table of entries in force, in one step.
+func (s *Set) replace(r *recipe) error {
+	next, err := r.build()
 	if err != nil {
 		return err
 	}
-	if err = t.put(entries, extend); err != nil {
-		left, _ := t.missing(entries)
-		more -= left
+	if err := s.slots.Put(uint32(s.place), next.Map); err != nil {
+		next.close()
+		return err
 	}
-	return errors.Join(err, t.countStored(more))
+	s.entries.close()
+	s.entries = next
+	return nil
 }
 
-// Distinct returns prefixes in order, each once.
-func Distinct(prefixes []netip.Prefix) []netip.Prefix {
-	sorted := slices.Clone(prefixes)
-	slices.SortFunc(sorted, netip.Prefix.Compare)
-	return slices.Compact(sorted)
-}
-
-// Compare counts the lasting entries that would come and go with prefixes, as [Distinct] returns them.
-func (t Trie) Compare(prefixes []netip.Prefix) (added, removed int, err error) {
-	added = len(prefixes)
-	entries, err := t.read(pastLasting)
+// Add puts entries in a list. A prefix that was timed already gets the new
+// time or, with extend, the later of the two.
+func (s *Set) Add(list int, entries []Entry, extend bool, now uint64) error {
+	r := s.recipeFor(s.declared, false, now)
+	r.added[list] = entries
+	if err := r.checkRoom(); err != nil {
+		return err
+	}
+	r.added[list] = nil
 	for _, e := range entries {
-		for len(prefixes) > 0 && prefixes[0].Compare(e.Prefix) < 0 {
-			prefixes = prefixes[1:]
-		}
-		switch {
-		case e.Until != 0:
-		case len(prefixes) > 0 && prefixes[0] == e.Prefix:
-			added--
-		default:
-			removed++
+		if !s.entries.put(itemOf(list, e), extend, now) {
+			r.added[list] = append(r.added[list], e)
 		}
 	}
-	return added, removed, err
-}
-
-// latest keeps, for each prefix, its lasting entry and the timed one that ends last.
-func latest(entries []Entry) []Entry {
-	sorted := slices.Clone(entries)
-	slices.SortFunc(sorted, func(a, b Entry) int { return cmp.Or(a.Prefix.Compare(b.Prefix), cmp.Compare(b.Until, a.Until)) })
-	return slices.CompactFunc(sorted, func(a, b Entry) bool { return a.Prefix == b.Prefix && (a.Until == 0) == (b.Until == 0) })
-}
-
-// EntriesOf returns those that a policy brings for a list, with times counted from now.
-func EntriesOf(l *policy.List, now uint64) []Entry {
-	entries := make([]Entry, 0, len(l.Entries)+len(l.Timed))
-	for _, p := range l.Entries {
-		entries = append(entries, Entry{Prefix: p})
+	if len(r.added[list]) > 0 {
+		if err := s.replace(r); err != nil {
+			return err
+		}
 	}
-	for _, e := range l.Timed {
-		entries = append(entries, Entry{e.Prefix, now + uint64(e.ExpiresIn)})
+	for _, e := range entries {
+		if !extend && e.Until != 0 {
+			s.bans[list].end(0, keyOf(e.Prefix), now)
+		}
 	}
-	return entries
+	return nil
 }
 
-// WithTimed returns new entries together with the live timed ones of t, which may be the zero Trie.
-func (t Trie) WithTimed(entries []Entry, now uint64) (kept []Entry, err error) {
-	if t.Map != nil {
-		kept, err = t.read(notes)
+// Remove takes prefixes out of a list, whether they are lasting or timed.
+func (s *Set) Remove(list int, prefixes []netip.Prefix, now uint64) error {
+	for _, p := range prefixes {
+		s.entries.end(list, keyOf(p), now)
+		s.bans[list].end(0, keyOf(p), now)
 	}
-	return latest(append(slices.DeleteFunc(kept, func(e Entry) bool { return e.Until <= now }), entries...)), err
+	if s.entries.isMostlyRemoved() {
+		return s.replace(s.recipeFor(s.declared, false, now))
+	}
+	return nil
 }
 
-// Refilled makes a trie of what WithTimed returns.
-func (t Trie) Refilled(entries []Entry, now uint64) (Trie, error) {
-	entries, err := t.WithTimed(entries, now)
-	if err != nil {
-		return Trie{}, err
+// Load replaces all the entries of a list.
+func (s *Set) Load(list int, entries []Entry, now uint64) error {
+	r := s.recipeFor(s.declared, false, now)
+	r.moves[list], r.added[list] = move{}, entries
+	if err := r.checkRoom(); err != nil {
+		return err
 	}
-	return newTrie(entries)
-}
-
-// Taken counts the entries that keep their room when those that have ended are freed.
-func (t Trie) Taken(now uint64) (int, error) {
-	stored, err := t.Stored()
-	timedEntries, readErr := t.read(notes)
-	return stored - len(slices.DeleteFunc(timedEntries, func(e Entry) bool { return e.Until > now })), errors.Join(err, readErr)
+	// Bans end last, so that an address which stays listed never drops out.
+	bans := slices.Collect(s.bans[list].live(now, true))
+	if err := s.replace(r); err != nil {
+		return err
+	}
+	for _, it := range bans {
+		s.bans[list].end(0, it.key, now)
+	}
+	return nil
 }

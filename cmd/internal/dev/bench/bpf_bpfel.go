@@ -23,6 +23,7 @@ type bpfPrefix struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	bpfMapHashHosts       = "hash_hosts"
 	bpfMapLpmPrefixes     = "lpm_prefixes"
 	bpfMapLruBuckets      = "lru_buckets"
 	bpfMapTcUnderTest     = "tc_under_test"
@@ -31,6 +32,7 @@ const (
 	bpfProgClockOnly      = "clock_only"
 	bpfProgDropAll        = "drop_all"
 	bpfProgHarness        = "harness"
+	bpfProgHash           = "hash"
 	bpfProgLpm            = "lpm"
 	bpfProgLru            = "lru"
 	bpfProgNothing        = "nothing"
@@ -40,6 +42,8 @@ const (
 	bpfProgTcDropAll      = "tc_drop_all"
 	bpfProgTcHarness      = "tc_harness"
 	bpfVarBurstTime       = "burst_time"
+	bpfVarLastNetwork     = "last_network"
+	bpfVarNetworks        = "networks"
 	bpfVarOctaves         = "octaves"
 	bpfVarPacketTime      = "packet_time"
 	bpfVarSources         = "sources"
@@ -91,6 +95,7 @@ type bpfProgramSpecs struct {
 	ClockOnly      *ebpf.ProgramSpec `ebpf:"clock_only"`
 	DropAll        *ebpf.ProgramSpec `ebpf:"drop_all"`
 	Harness        *ebpf.ProgramSpec `ebpf:"harness"`
+	Hash           *ebpf.ProgramSpec `ebpf:"hash"`
 	Lpm            *ebpf.ProgramSpec `ebpf:"lpm"`
 	Lru            *ebpf.ProgramSpec `ebpf:"lru"`
 	Nothing        *ebpf.ProgramSpec `ebpf:"nothing"`
@@ -105,6 +110,7 @@ type bpfProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
+	HashHosts   *ebpf.MapSpec `ebpf:"hash_hosts"`
 	LpmPrefixes *ebpf.MapSpec `ebpf:"lpm_prefixes"`
 	LruBuckets  *ebpf.MapSpec `ebpf:"lru_buckets"`
 	TcUnderTest *ebpf.MapSpec `ebpf:"tc_under_test"`
@@ -115,10 +121,12 @@ type bpfMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
-	BurstTime  *ebpf.VariableSpec `ebpf:"burst_time"`
-	Octaves    *ebpf.VariableSpec `ebpf:"octaves"`
-	PacketTime *ebpf.VariableSpec `ebpf:"packet_time"`
-	Sources    *ebpf.VariableSpec `ebpf:"sources"`
+	BurstTime   *ebpf.VariableSpec `ebpf:"burst_time"`
+	LastNetwork *ebpf.VariableSpec `ebpf:"last_network"`
+	Networks    *ebpf.VariableSpec `ebpf:"networks"`
+	Octaves     *ebpf.VariableSpec `ebpf:"octaves"`
+	PacketTime  *ebpf.VariableSpec `ebpf:"packet_time"`
+	Sources     *ebpf.VariableSpec `ebpf:"sources"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -141,6 +149,7 @@ func (o *bpfObjects) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
+	HashHosts   *ebpf.Map `ebpf:"hash_hosts"`
 	LpmPrefixes *ebpf.Map `ebpf:"lpm_prefixes"`
 	LruBuckets  *ebpf.Map `ebpf:"lru_buckets"`
 	TcUnderTest *ebpf.Map `ebpf:"tc_under_test"`
@@ -149,6 +158,7 @@ type bpfMaps struct {
 
 func (m *bpfMaps) Close() error {
 	return _BpfClose(
+		m.HashHosts,
 		m.LpmPrefixes,
 		m.LruBuckets,
 		m.TcUnderTest,
@@ -160,10 +170,12 @@ func (m *bpfMaps) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
-	BurstTime  *ebpf.Variable `ebpf:"burst_time"`
-	Octaves    *ebpf.Variable `ebpf:"octaves"`
-	PacketTime *ebpf.Variable `ebpf:"packet_time"`
-	Sources    *ebpf.Variable `ebpf:"sources"`
+	BurstTime   *ebpf.Variable `ebpf:"burst_time"`
+	LastNetwork *ebpf.Variable `ebpf:"last_network"`
+	Networks    *ebpf.Variable `ebpf:"networks"`
+	Octaves     *ebpf.Variable `ebpf:"octaves"`
+	PacketTime  *ebpf.Variable `ebpf:"packet_time"`
+	Sources     *ebpf.Variable `ebpf:"sources"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.
@@ -174,6 +186,7 @@ type bpfPrograms struct {
 	ClockOnly      *ebpf.Program `ebpf:"clock_only"`
 	DropAll        *ebpf.Program `ebpf:"drop_all"`
 	Harness        *ebpf.Program `ebpf:"harness"`
+	Hash           *ebpf.Program `ebpf:"hash"`
 	Lpm            *ebpf.Program `ebpf:"lpm"`
 	Lru            *ebpf.Program `ebpf:"lru"`
 	Nothing        *ebpf.Program `ebpf:"nothing"`
@@ -190,6 +203,7 @@ func (p *bpfPrograms) Close() error {
 		p.ClockOnly,
 		p.DropAll,
 		p.Harness,
+		p.Hash,
 		p.Lpm,
 		p.Lru,
 		p.Nothing,

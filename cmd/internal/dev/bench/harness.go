@@ -71,6 +71,21 @@ func (h *harness) fillTrie() error {
 	return nil
 }
 
+// fillHash lists the one source that is timed. A lookup of one key costs the same at any size.
+func (h *harness) fillHash() error { return h.HashHosts.Put(source(0).As4(), uint32(0)) }
+
+// drawNetworksFrom gives IPv6 sources the first 32 bits of a sample of some networks, if there are any.
+func (h *harness) drawNetworksFrom(all []uint32) error {
+	if len(all) == 0 {
+		return nil
+	}
+	sample := make([]uint32, h.Networks.Size()/4)
+	for i := range sample {
+		sample[i] = all[i*len(all)/len(sample)]
+	}
+	return errors.Join(h.Networks.Set(sample), h.LastNetwork.Set(uint32(len(sample)-1)))
+}
+
 func (t traffic) streams() uint64 { return uint64(cmp.Or(t.cpus, 1)) }
 
 func (t traffic) frame() []byte {

@@ -36,7 +36,7 @@ type stateTimes struct{ saves, restores samples }
 
 // timeState takes one in so many of each kind.
 func timeState(binary string, part uint32, rounds int) (times stateTimes, err error) {
-	entries, bans, regulars := listed/part, 100_000/part, 65_536/part
+	entries, bans, regulars := 1_000_000/part, 100_000/part, 65_536/part
 	// Every frame is larger than the burst, and so earns a ban.
 	text := func(first string) string {
 		return "lists: [{name: blocked}]\nrules:\n  - " + first + `

@@ -320,16 +320,49 @@ func TestListsNeedNoBatchForAnArrayOfMaps(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	for _, args := range []string{blockListed, "list load b0 blocked " + file(t, "10.0.0.1")} {
-		batches := 0
 		h.intercept(args, func(_ *os.Process, c call) unix.Errno {
-			// The first fills the list itself.
 			if c.isBPF(unix.BPF_MAP_UPDATE_BATCH) {
-				if batches++; batches > 1 {
-					return unix.EINVAL
-				}
+				return unix.EINVAL
 			}
 			return 0
 		}).exits(0)
 	}
 	h.wantBlocked("10.0.0.1")
+}
+
+func TestListOfAnUndoneTrialLeavesNoEntries(t *testing.T) {
+	t.Parallel()
+	h := newHost(t)
+	h.ok("set b0 other --src @other")
+	before := h.shown()
+	h.ok("apply b0 --confirm 3s " + file(t, "lists: [{name: other}, {name: blocked}]\nrules: []"))
+	// On a busy machine the list may have gone already.
+	h.policer("list add b0 blocked 10.0.0.1 --for 1h")
+	eventually(t, "the change is undone", func() bool { return h.shown() == before })
+	wantPhrases(t, h.ok("status b0").output(), "list other: 0 entries")
+	h.ok(blockListed)
+	h.wantListed("")
+}
+
+func TestBanOnOnePortHoldsWhereverItsListIsNamed(t *testing.T) {
+	t.Parallel()
+	at(t, []string{"native", "egress"}, func(t *testing.T, h *host) {
+		h.ok(banning + " --dport 22 --ban-into @blocked").remarks("blocked is a new list")
+		h.policer("delete b0 @blocked").exits(2).remarks("bans into")
+		h.ok(blockListed + " --first")
+		for source := range strings.FieldsSeq("10.0.0.1 10.0.0.2 10.0.0.3 10.0.0.4 2001:db8::1") {
+			h.wantPassed(testbed.UDP{Src: netip.MustParseAddr(source), DstPort: 22, Length: 1200}, 1, 0)
+		}
+		h.ok("list add b0 blocked 10.0.0.1")
+		h.ok("list add b0 blocked 10.0.0.2 --for 1ms")
+		h.ok("list add b0 blocked 10.0.0.3 --for 1ms --extend")
+		h.ok("list remove b0 blocked 10.0.0.4 2001:db8::1").remarks("2001:db8::/64 is still")
+		h.ok("reset b0 web").remarks("stay in the list blocked")
+		h.wantListed("10.0.0.1 10.0.0.3* 2001:db8::/64*")
+		h.wantBlocked("10.0.0.1 !10.0.0.2 10.0.0.3 !10.0.0.4 2001:db8::2")
+		wantPhrases(t, h.ok("status b0").output(), "ban 10min into @blocked", "3 entries, 2 of them timed")
+		wantPhrases(t, h.ok("apply b0 "+file(t, h.shown())).output(), "no changes")
+		h.fed("10.0.0.9", "list load b0 blocked -")
+		h.wantBlocked("!10.0.0.3 !2001:db8::2 10.0.0.9")
+	})
 }

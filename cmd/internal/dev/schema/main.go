@@ -63,7 +63,7 @@ func generate() ([]byte, error) {
 	list.Properties["file"] = schema{Description: "the entries, one on each line; a relative path starts at the policy file", Type: "string"}
 	rule.Properties["name"], group.Properties["name"], list.Properties["name"] = ref("name"), ref("name"), ref("name")
 	rule.Dependencies = map[string][]string{
-		"burst": {"rate"}, "per": {"rate"}, "ban": {"per"}, "fair": {"rate"}, "remember": {"fair"}, "weight": {"parent"},
+		"burst": {"rate"}, "per": {"rate"}, "ban": {"per"}, "ban-into": {"ban"}, "fair": {"rate"}, "remember": {"fair"}, "weight": {"parent"},
 		"max-delay": {"exceed"}, "window": {"algorithm", "rate"},
 		"peak-rate": {"rate"}, "peak-burst": {"peak-rate"}, "excess-rate": {"rate"}, "excess-burst": {"rate"},
 		"guarantee": {"parent"}, "guarantee-burst": {"guarantee"},

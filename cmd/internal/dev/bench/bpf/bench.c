@@ -14,6 +14,8 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 /* Which sources the harness sends from. With octaves, the kth is drawn in proportion to 1/k. */
 volatile __u32 sources, octaves;
+/* The first 32 bits of its IPv6 sources are one of the first last_network + 1 of these. */
+volatile __u32 last_network, networks[4096] = { 0x20010db8 };
 /* The LRU program's bucket, in nanoseconds: what a packet costs, and the burst. */
 volatile __u64 packet_time, burst_time;
 
@@ -30,6 +32,13 @@ struct {
 	__type(value, __u64);
 	__uint(max_entries, 1 << 20);
 } lru_buckets SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__type(key, __be32);
+	__type(value, __u32);
+	__uint(max_entries, 1);
+} hash_hosts SEC(".maps");
 
 struct prefix {
 	__u32 bits;
@@ -68,8 +77,8 @@ static __always_inline __s32 run_from(struct xdp_md *frame, __u32 number)
 	if (ethernet->h_proto == bpf_htons(ETH_P_IP))
 		((struct iphdr *)(ethernet + 1))->saddr = bpf_htonl(scatter(number));
 	else
-		*(__be64 *)&((struct ipv6hdr *)(ethernet + 1))->saddr =
-			bpf_cpu_to_be64(0x20010db8ULL << 32 | scatter(number));
+		*(__be64 *)&((struct ipv6hdr *)(ethernet + 1))->saddr = bpf_cpu_to_be64(
+			(__u64)networks[number & last_network & 4095] << 32 | scatter(number));
 	bpf_tail_call_static(frame, &under_test, 0);
 	return XDP_ABORTED;
 }
@@ -192,4 +201,17 @@ __s32 lpm(struct xdp_md *frame)
 	struct prefix source = { 32, ((struct iphdr *)(ethernet + 1))->saddr };
 
 	return bpf_map_lookup_elem(&lpm_prefixes, &source) ? XDP_PASS : XDP_ABORTED;
+}
+
+/* The least that a blocklist of hosts can do: IPv4 only, with no counters. */
+SEC("xdp.frags")
+__s32 hash(struct xdp_md *frame)
+{
+	struct ethhdr *ethernet = ethernet_of(frame);
+
+	if (!ethernet || ethernet->h_proto != bpf_htons(ETH_P_IP))
+		return XDP_ABORTED;
+	__be32 source = ((struct iphdr *)(ethernet + 1))->saddr;
+
+	return bpf_map_lookup_elem(&hash_hosts, &source) ? XDP_DROP : XDP_ABORTED;
 }
