@@ -39,10 +39,10 @@ func oneSource(name, address string) side {
 	return side{name + " " + address, func() [][]byte { return [][]byte{sandbox.From(address)} }}
 }
 
-// oneTimers makes a frame for each of so many random sources, whose addresses begin with one byte.
-func oneTimers(count int, first byte, length func() int) (frames [][]byte) {
+// oneTimers makes a frame for each of so many random sources. first draws an address's first byte.
+func oneTimers(count int, first func() byte, length func() int) (frames [][]byte) {
 	for range count {
-		address := netip.AddrFrom4([4]byte{first, byte(rand.Uint32()), byte(rand.Uint32()), byte(rand.Uint32())})
+		address := netip.AddrFrom4([4]byte{first(), byte(rand.Uint32()), byte(rand.Uint32()), byte(rand.Uint32())})
 		frames = append(frames, sandbox.UDP{Src: address, Length: length()}.Frame())
 	}
 	return frames
@@ -134,10 +134,10 @@ func (d *demo) showOneLoudSource(ctx context.Context) error {
 
 func (d *demo) showForgedSources(ctx context.Context) error {
 	fmt.Fprintln(d.out, "\nNow the flood forges its sources, and each good packet is from a newcomer.")
-	forged := oneTimers(1<<16, 10, func() int { return 64 })
+	forged := oneTimers(1<<16, func() byte { return byte(1 + rand.IntN(126)) }, func() int { return 64 })
 	d.sides = [...]side{
 		{"newcomers", func() [][]byte {
-			return oneTimers(goodPerSecond, goodSources.Addr().As4()[0], func() int { return 70 + rand.IntN(60) })
+			return oneTimers(goodPerSecond, func() byte { return goodSources.Addr().As4()[0] }, func() int { return 70 + rand.IntN(60) })
 		}},
 		{"forged sources", func() [][]byte { return forged }},
 	}
