@@ -20,7 +20,7 @@ enum {
 	/* The average packet's oddness beyond this is left out: what all have tells nothing.
 	 * Before anything is learned, all seem odd. */
 	COMMON_ODDNESS = 24 * BIT,
-	UNLEARNED_ODDNESS = 4 * BIT,
+	UNLEARNED_ODDNESS = 6 * BIT,
 	/* The table's sum for a packet that is not odd. */
 	PLAIN_SUM = TRAITS * -LEAST_ODDNESS_OF_ONE,
 	/* A packet that is so much odder finds a shortage twice as deep. */

@@ -21,7 +21,7 @@ const (
 	oddnessToDouble = 16
 	// The average packet's oddness beyond this is left out, since what all have tells nothing.
 	// Before anything is learned, all seem odd.
-	commonOddness, unlearnedOddness = 24, 4
+	commonOddness, unlearnedOddness = 24, 6
 	leastOddness, mostOddness       = -32, 64
 	// leastOddnessOfOne keeps one trait from outweighing the others.
 	leastOddnessOfOne = -4

@@ -150,8 +150,8 @@ func (s *senders) admits(c *claim) bool {
 		isClearlyOdd := felt-calm > 1.5*(c.drain-calm)
 		return hasRoom && (isClearlyOdd || s.isWithin(max(share, math.Log2(forgedNoise*c.tokens)), c))
 	}
-	// A source that keeps sending may use as much as all those that do not, and reaches twice as deep.
-	if felt-calm >= 2*(s.edge()-calm) || s.regulars != nil && c.drain >= crowded {
+	// A source that keeps sending may use as much as all those that do not, and reaches deeper.
+	if felt-calm >= 1.75*(s.edge()-calm) || s.regulars != nil && c.drain >= crowded {
 		return false
 	}
 	return s.isWithin(max(share, math.Log2(s.callers.firstTimers.faded(c.now, s.halfLife))), c)

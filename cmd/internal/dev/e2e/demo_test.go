@@ -47,9 +47,9 @@ func TestDemoSparesThePoliteSourceAndHoldsTheFlood(t *testing.T) {
 	// Good sources gain while a busy machine keeps the flood off its CPU. After an edit they
 	// lose a few packets, until the bucket that the flood emptied has recovered.
 	isSpared := func(s step) bool { return s.politePassed >= s.politeOffered*9/10 }
-	plain, fair, raised, forged, remembering := rows[0], rows[2], rows[3], rows[4], rows[6]
-	if isSpared(plain) || !isSpared(fair) || fair.floodPassed == 0 || raised.floodPassed < 2*fair.floodPassed || isSpared(forged) || !isSpared(remembering) {
-		t.Errorf("want the polite source spared only with fair, more of the flood after the raise, and newcomers spared only with remember:\n%s", p.output())
+	plain, fair, raised, remembering := rows[0], rows[2], rows[3], rows[6]
+	if isSpared(plain) || !isSpared(fair) || fair.floodPassed == 0 || raised.floodPassed < 2*fair.floodPassed || !isSpared(remembering) {
+		t.Errorf("want the polite source spared only with fair, more of the flood after the raise, and newcomers spared with remember:\n%s", p.output())
 	}
 }
 

@@ -153,6 +153,21 @@ func TestNewPlayerGetsInAndStaysIn(t *testing.T) {
 	})
 }
 
+func TestForgedSourcesThatRepeatDoNotShutNewcomersOut(t *testing.T) {
+	inBothEngines(t, func(t *testing.T, start starter) {
+		s := siege{traffic: generated{flood.DNS}, limit: 1000, seed: 1, isUnlearned: true}.stage(t, start, guarded)
+		same := s.crowd.Forger(flood.OnePacket, s.anyOf)
+		forged := func() flood.Packet { return same(0) }
+		repeated := make([]flood.Packet, 500)
+		for i := range repeated {
+			repeated[i] = forged()
+		}
+		streams := []stream{{perSecond: 100, next: framed(s.unseen)}, {perSecond: 6000, next: framed(forged)}, {perSecond: 3000, next: framed(inTurn(repeated))}}
+		s.play(time.Second, streams...)
+		s.keeps("newcomers", s.play(time.Second, streams...)[0], 85)
+	})
+}
+
 func TestRelayedFloodSparesTheResolversOwnQueries(t *testing.T) {
 	inBothEngines(t, siege{traffic: generated{flood.DNS}, limit: 400, seed: 1, span: 3 * time.Second}.sparesRelay)
 }
