@@ -63,7 +63,7 @@ test-floods:
 	go test -count=1 -timeout 30m -tags long -exec "$(as_root)" -v -run AtEveryLimit ./cmd/internal/dev/flood
 
 test-soak: build
-	go test -count=1 -timeout 30m -exec "$(as_root)" -v -run 'TestSwapsUnderTraffic|TestAttachAndDetachCycles' ./cmd/internal/dev/e2e -soak
+	go test -count=1 -timeout 30m -exec "$(as_root)" -v -run 'TestSwapsUnderTraffic|TestAttachAndDetachCycles|TestKill' ./cmd/internal/dev/e2e -soak
 
 bench-dns bench-web:
 	@go run -exec "$(as_root)" ./cmd/internal/dev/flood/live $(@:bench-%=%)

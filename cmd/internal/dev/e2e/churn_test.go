@@ -16,7 +16,7 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-var soak = flag.Bool("soak", false, "swap programs, and attach and detach, ten times as often")
+var soak = flag.Bool("soak", false, "swap programs, attach, detach and kill far more often")
 
 func repeats(soaking, usually, briefly int) int {
 	if *soak {
@@ -89,7 +89,7 @@ func TestSwapsUnderTrafficLoseNothingAndAdmitNothing(t *testing.T) {
 			})
 			return err
 		})
-		swaps := repeats(500, 50, 2)
+		swaps := repeats(500, 25, 2)
 		for i := range swaps {
 			if !h.load(policies[i%2]).Reloaded {
 				t.Fatalf("change %d swapped no program", i)
@@ -114,7 +114,7 @@ func TestAttachAndDetachCyclesLeakNothing(t *testing.T) {
 	h, p := newHost(t), parse(t, firstPolicy)
 	var loaded []objects
 	baseline := openDescriptors(t)
-	for i := range repeats(1000, 100, 5) {
+	for i := range repeats(1000, 40, 5) {
 		h.load(p)
 		loaded = append(loaded, h.objects())
 		must(t, h.namespace.Do(func() error { return loader.Detach(h.device) }))

@@ -82,7 +82,7 @@ func TestKillAtEveryStepLeavesTheOldOrTheNewPolicy(t *testing.T) {
 	forEachTransition(t, func(h *host, args string, prepare func(), before, after string) {
 		prepare()
 		for n := 1; ; n++ {
-			p, killed := h.failNth(args, n, call.mayChangeState, kill)
+			p, killed := h.failNth(args, n, call.mayShow, kill)
 			if !killed {
 				p.exits(0)
 				h.wantShown(after)

@@ -40,6 +40,12 @@ func (c call) mayChangeState() bool {
 		unix.BPF_PROG_GET_FD_BY_ID, unix.BPF_MAP_GET_FD_BY_ID, unix.BPF_BTF_GET_FD_BY_ID, unix.BPF_BTF_LOAD, unix.BPF_PROG_QUERY)
 }
 
+// mayShow leaves out, unless soaking, the calls on maps and programs that nothing else can see
+// yet: a kill before one of those leaves what a kill before the next call does.
+func (c call) mayShow() bool {
+	return c.mayChangeState() && (*soak || !c.isBPF(unix.BPF_MAP_CREATE, unix.BPF_MAP_FREEZE, unix.BPF_PROG_BIND_MAP))
+}
+
 // intercept runs the binary, and shows each intercepted call to decide before the
 // kernel acts on it. A call fails with decide's result unless that is 0. A seccomp
 // filter does the stopping because, unlike a count in strace, it spans all threads.

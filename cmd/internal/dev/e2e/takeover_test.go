@@ -264,14 +264,12 @@ func killDuringATakeover(t *testing.T, old string) {
 		_ = process.Kill()
 		return unix.EINTR
 	}
-	// Nothing refers to a new map until a later step.
-	counts := func(c call) bool { return c.mayChangeState() && !c.isBPF(unix.BPF_MAP_CREATE) }
 	h := newHost(t).inherit(old, "native")
 	asReleaseSees := func() string { return h.using(old, "status b0 --json").exits(0).output() }
 	shown, attached, seen := h.shown(), h.xdp(), asReleaseSees()
 	var leftOld, leftNew int
 	for n := 1; ; n++ {
-		p, killed := h.failNth("attach b0", n, counts, kill)
+		p, killed := h.failNth("attach b0", n, call.mayShow, kill)
 		if !killed {
 			p.exits(0)
 			break
