@@ -192,6 +192,11 @@ static __always_inline void sample_calm(const struct rule *r, const struct packe
 		take_sample(r, p);
 }
 
+static __always_inline bool flood_stands_out(const struct newcomers_head *head)
+{
+	return head->oddness_sum / AVERAGED > PLAIN_SUM + 4 * BIT;
+}
+
 /* The drain by which a packet in a shortage is judged: the odder it is, the deeper. */
 static __always_inline __u64 felt_drain(const struct rule *r, const struct newcomers_head *head,
 					const struct packet *p)

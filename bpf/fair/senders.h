@@ -160,12 +160,14 @@ static __always_inline bool is_beyond_strangers(const struct rule *r, const stru
 			      felt >= DRAIN_LAST_RESERVE;
 }
 
-/* Among forged sources, one that is back may use as much as all of them, and reach deeper. But if
- * it looks like the flood, it does not reach as deep as a newcomer that looks usual. */
+/* Among forged sources, one that is back may use as much as all of them, and reach deeper. Where
+ * looks tell the flood apart, that must count for less than one trait, as forgers repeat too. */
 static __always_inline __u64 callers_share(const struct rule *r, const struct packet *p,
 					   const struct newcomers_head *head, __u64 felt)
 {
-	if (remembers(r) && felt >= DRAIN_CALM + (DRAIN_RESERVE - DRAIN_CALM) / 4 * 7)
+	__u64 quarters = flood_stands_out(head) ? 5 : 7;
+
+	if (remembers(r) && felt >= DRAIN_CALM + (DRAIN_RESERVE - DRAIN_CALM) / 4 * quarters)
 		return 0;
 	return height_in(head->first_timers, p->now >> r->fair.clock_shift);
 }

@@ -151,7 +151,12 @@ func (s *senders) admits(c *claim) bool {
 		return hasRoom && (isClearlyOdd || s.isWithin(max(share, math.Log2(forgedNoise*c.tokens)), c))
 	}
 	// A source that keeps sending may use as much as all those that do not, and reaches deeper.
-	if felt-calm >= 1.75*(s.edge()-calm) || s.regulars != nil && c.drain >= crowded {
+	// Where looks tell the flood apart, that must count for less than one trait, as forgers repeat too.
+	reach := 1.75
+	if s.looks != nil && s.looks.average > 4 {
+		reach = 1.25
+	}
+	if felt-calm >= reach*(s.edge()-calm) || s.regulars != nil && c.drain >= crowded {
 		return false
 	}
 	return s.isWithin(max(share, math.Log2(s.callers.firstTimers.faded(c.now, s.halfLife))), c)

@@ -162,7 +162,12 @@ func TestForgedSourcesThatRepeatDoNotShutNewcomersOut(t *testing.T) {
 		for i := range repeated {
 			repeated[i] = forged()
 		}
-		streams := []stream{{perSecond: 100, next: framed(s.unseen)}, {perSecond: 6000, next: framed(forged)}, {perSecond: 3000, next: framed(inTurn(repeated))}}
+		newcomer := func() flood.Packet {
+			p := forged()
+			p.TTL++
+			return p
+		}
+		streams := []stream{{perSecond: 100, next: framed(newcomer)}, {perSecond: 6000, next: framed(forged)}, {perSecond: 3000, next: framed(inTurn(repeated))}}
 		s.play(time.Second, streams...)
 		s.keeps("newcomers", s.play(time.Second, streams...)[0], 85)
 	})
