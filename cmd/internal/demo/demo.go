@@ -4,11 +4,11 @@ package demo
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net/netip"
 	"os"
 	"time"
 
@@ -25,27 +25,35 @@ const ruleName = "web"
 // side is the good senders or the flood.
 type side struct {
 	name string
-	// frames returns those of the next second.
-	frames func() [][]byte
+	// next returns what to send next, which may end before the second does.
+	next func() sandbox.Stream
 }
 
-// The good side sends this many packets a second, and the flood as many as one CPU can.
-const goodPerSecond = 200
+// goodRate is in packets a second. The flood sends as many as one CPU can.
+const goodRate = 200
 
-// goodSources tells the sides apart at the receiver.
-var goodSources = netip.MustParsePrefix("192.0.0.0/8")
+// The first byte of an address tells the sides apart at the receiver.
+const firstGood, firstForged, firstBytes = 128, 11, 72
 
-func oneSource(name, address string) side {
-	return side{name + " " + address, func() [][]byte { return [][]byte{sandbox.From(address)} }}
+func oneSource(name, address string, perSecond int) side {
+	return side{name + " " + address, func() sandbox.Stream {
+		return sandbox.Stream{Frames: [][]byte{sandbox.From(address)}, PerSecond: perSecond}
+	}}
 }
 
-// oneTimers makes a frame for each of so many random sources. first draws an address's first byte.
-func oneTimers(count int, first func() byte, length func() int) (frames [][]byte) {
-	for range count {
-		address := netip.AddrFrom4([4]byte{first(), byte(rand.Uint32()), byte(rand.Uint32()), byte(rand.Uint32())})
-		frames = append(frames, sandbox.UDP{Src: address, Length: length()}.Frame())
+// oneTimers send each frame from a new address. That leaves its checksums wrong, which nothing here reads.
+func oneTimers(name string, perSecond int, first uint32, length func() int) side {
+	const batch, sourceAt = 4096, 26
+	frames := make([][]byte, batch)
+	for i := range frames {
+		frames[i] = sandbox.UDP{Src: sandbox.DeviceIPv4, Length: length()}.Frame()
 	}
-	return frames
+	return side{name, func() sandbox.Stream {
+		for _, frame := range frames {
+			binary.BigEndian.PutUint32(frame[sourceAt:], first<<24+rand.Uint32N(firstBytes<<24))
+		}
+		return sandbox.Stream{Frames: frames, Count: batch, PerSecond: perSecond}
+	}}
 }
 
 // tally is one side's packets, as the sender and the receiver counted them.
@@ -98,7 +106,7 @@ func (d *demo) run(ctx context.Context) error {
 }
 
 func (d *demo) showOneLoudSource(ctx context.Context) error {
-	d.sides = [...]side{oneSource("polite", "192.0.2.1"), oneSource("flood", "203.0.113.66")}
+	d.sides = [...]side{oneSource("polite", "192.0.2.1", goodRate), oneSource("flood", "203.0.113.66", 0)}
 	change, err := d.set([][2]string{{"proto", "udp"}, {"dport", "9000"}, {"rate", "1000pps"}})
 	if err != nil {
 		return err
@@ -134,12 +142,9 @@ func (d *demo) showOneLoudSource(ctx context.Context) error {
 
 func (d *demo) showForgedSources(ctx context.Context) error {
 	fmt.Fprintln(d.out, "\nNow the flood forges its sources, and each good packet is from a newcomer.")
-	forged := oneTimers(1<<16, func() byte { return byte(1 + rand.IntN(126)) }, func() int { return 64 })
 	d.sides = [...]side{
-		{"newcomers", func() [][]byte {
-			return oneTimers(goodPerSecond, func() byte { return goodSources.Addr().As4()[0] }, func() int { return 70 + rand.IntN(60) })
-		}},
-		{"forged sources", func() [][]byte { return forged }},
+		oneTimers("newcomers", goodRate, firstGood, func() int { return 70 + rand.IntN(60) }),
+		oneTimers("forged sources", 0, firstForged, func() int { return 64 }),
 	}
 	without, err := d.measure(ctx, 1)
 	if err != nil {
@@ -202,11 +207,20 @@ func (d *demo) measure(ctx context.Context, seconds int) (good tally, err error)
 
 func (d *demo) sendForASecond(ctx context.Context) (row [2]tally, err error) {
 	var senders errgroup.Group
-	for i, perSecond := range [...]int{goodPerSecond, 0} {
+	end := time.Now().Add(time.Second)
+	for i, s := range d.sides {
 		senders.Go(func() error {
-			sent, err := d.link.Stream(ctx, sandbox.Stream{Frames: d.sides[i].frames(), For: time.Second, PerSecond: perSecond, CPU: i})
-			row[i].offered = sent.Packets
-			return err
+			for ctx.Err() == nil {
+				stream := s.next()
+				if stream.For, stream.CPU = time.Until(end), i; stream.For <= 0 {
+					break
+				}
+				sent, err := d.link.Stream(ctx, stream)
+				if row[i].offered += sent.Packets; err != nil {
+					return err
+				}
+			}
+			return nil
 		})
 	}
 	if err := errors.Join(senders.Wait(), context.Cause(ctx)); err != nil {
@@ -218,7 +232,7 @@ func (d *demo) sendForASecond(ctx context.Context) (row [2]tally, err error) {
 	}
 	var passed [2]int
 	for source, counter := range counts {
-		if goodSources.Contains(source) {
+		if first := source.AsSlice()[0]; firstGood <= first && first < firstGood+firstBytes {
 			passed[0] += int(counter.Packets)
 		} else {
 			passed[1] += int(counter.Packets)
