@@ -49,10 +49,10 @@ func tableSpec(pages int) *ebpf.MapSpec {
 	}
 }
 
-// measure returns the size of a table for so many entries.
+// measure returns the size of a table for so many entries. An empty one is only an index.
 func measure(entries int) (regions, pages int) {
 	regions = min(max(1<<bits.Len(uint(entries/4)), indexRegions), mostRegions)
-	return regions, entries*100/newLoad/pageSlots + 1
+	return regions, (entries*100/newLoad + pageSlots - 1) / pageSlots
 }
 
 // footprint is the kernel memory of a new table with so many entries.
@@ -132,6 +132,9 @@ func (c chain) overflowBit() uint64 { return 1 << (8*rowSlots + int(c.tag%8)) }
 // find yields the slots that hold a prefix, in any list, live or not.
 func (t *table) find(k key) iter.Seq2[*abi.CListSlot, item] {
 	return func(yield func(*abi.CListSlot, item) bool) {
+		if t.head.Pages == 0 {
+			return
+		}
 		c := t.chainOf(k)
 		for step := range int(t.head.LongestChain) {
 			row := c.row(step)
