@@ -334,12 +334,14 @@ func TestListOfAnUndoneTrialLeavesNoEntries(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	h.ok("set b0 other --src @other")
+	// The table then has room, so the trial's entry goes into the one that both policies share.
+	h.ok("list add b0 other 10.0.0.2")
 	before := h.shown()
 	h.ok("apply b0 --confirm 3s " + file(t, "lists: [{name: other}, {name: blocked}]\nrules: []"))
 	// On a busy machine the list may have gone already.
 	h.policer("list add b0 blocked 10.0.0.1 --for 1h")
 	eventually(t, "the change is undone", func() bool { return h.shown() == before })
-	wantPhrases(t, h.ok("status b0").output(), "list other: 0 entries")
+	wantPhrases(t, h.ok("status b0").output(), "list other: 1 entry")
 	h.ok(blockListed)
 	h.wantListed("")
 }
