@@ -90,7 +90,6 @@ func (l plainList) live(now uint64) (entries []Entry) {
 
 const tick = 1000
 
-//kernels:chosen
 func TestEditsAgreeWithPlainSets(t *testing.T) {
 	slots, s := stored(t, 2)
 	dice := rand.New(rand.NewPCG(1, 2))
