@@ -54,7 +54,7 @@ test-ban-tools: build
 	go test -count=1 -tags long -exec "$(as_root)" -v -run 'TestRecipeFor' ./cmd/internal/dev/e2e
 
 compare-shapers:
-	go run ./cmd/internal/dev/kernels -kernel 6.12 -cpus 1 -own-clock -short=false -v -run 'TestShapersSideBySide' ./cmd/internal/dev/e2e
+	go run ./cmd/internal/dev/kernels -kernel 6.12 -cpus 1 -own-clock -short=false -v -run 'TestShapersSideBySide|TestManualsHomeRouter' ./cmd/internal/dev/e2e
 
 test-kubernetes: build
 	go test -count=1 -timeout 15m -tags kubernetes -exec "$(as_root)" -v -run TestKubernetes ./cmd/internal/dev/e2e

@@ -46,7 +46,7 @@ static __always_inline void prepare_to_meter(frame_t *frame, const struct rule *
 	if (uses(USES_REGULARS))
 		look_at(frame, r, p);
 	if (frames_wait())
-		begin_delay(r, &p->delay);
+		begin_delay(r, p);
 }
 
 static __always_inline struct decision decide(frame_t *frame, struct packet *p, __u32 length)
@@ -107,7 +107,7 @@ static __always_inline struct decision police(frame_t *frame)
 		length = frame_length(frame);
 	}
 	if (frames_wait())
-		p->delay.depart_at = 0;
+		p->delay.depart_at = p->delay.names_flow = 0;
 	struct decision d = decide(frame, p, length);
 
 	if (frames_wait())

@@ -161,7 +161,7 @@ static __always_inline void hold_until(frame_t *frame, __u64 time)
  * an MPLS label, and may be that of a tunnel through which the packet came. */
 static __always_inline void name_flow(frame_t *frame, const struct packet *p)
 {
-	__u64 flow = connection_of(p) << 16 | p->field[FIELD_VLAN];
+	__u64 flow = (__u64)p->delay.connection << 16 | p->field[FIELD_VLAN];
 
 	if (uses(USES_MACS))
 		flow += mix(mix(p->field[FIELD_SRC_MAC]) + p->field[FIELD_DST_MAC]);
@@ -175,13 +175,11 @@ __noinline __s32 hand_to_fq(frame_t *frame)
 
 	if (!p)
 		return 0;
-	const struct rule *r = rule_at(p->rule);
-
 	/* Routed multicast and MPLS keep their time of arrival, by the wall clock. fq would take it
 	 * for a departure beyond its horizon, and drop them. */
 	if (frame->ingress_ifindex && frame->tstamp_type != BPF_SKB_TSTAMP_DELIVERY_MONO)
 		frame->tstamp = 0;
-	if (r && (r->flags & (RULE_DELAYS | RULE_OBSERVES)) == RULE_DELAYS)
+	if (p->delay.names_flow)
 		name_flow(frame, p);
 	if (p->delay.depart_at)
 		hold_until(frame, p->delay.depart_at);

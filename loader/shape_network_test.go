@@ -19,6 +19,8 @@ type network struct {
 	warmUp, now time.Duration
 	events      agenda
 	jitter      *rand.Rand
+	// port is the last that a connection took.
+	port uint16
 }
 
 type happening struct {
@@ -59,6 +61,7 @@ type subscriber struct {
 	waited, longest           time.Duration
 	reordered                 bool
 	departures                []departure
+	waits                     []time.Duration
 }
 
 type departure struct {
@@ -78,6 +81,11 @@ func (s *subscriber) meanWait() time.Duration {
 	return s.waited / time.Duration(max(s.sent-s.lost, 1))
 }
 
+func (s *subscriber) waitAt(percentile int) time.Duration {
+	slices.Sort(s.waits)
+	return s.waits[len(s.waits)*percentile/100]
+}
+
 type connection struct {
 	*subscriber
 	frame    []byte
@@ -85,7 +93,9 @@ type connection struct {
 }
 
 func (s *subscriber) connect(w wire) *connection {
-	w.dst = s.address
+	if w.dst = s.address; w.dst.Is6() {
+		w.src = netip.MustParseAddr("2001:db8:ffff::1")
+	}
 	return &connection{subscriber: s, frame: w.bytes()}
 }
 
@@ -109,6 +119,7 @@ func (n *network) send(c *connection) (wait time.Duration, signalled bool) {
 		fallthrough
 	default:
 		c.bytes, c.waited, c.longest = c.bytes+len(frame), c.waited+v.Delay, max(c.longest, v.Delay)
+		c.waits = append(c.waits, v.Delay)
 	}
 	c.sent++
 	return v.Delay, v.Dropped || marked
@@ -125,8 +136,17 @@ func (n *network) stream(gap time.Duration, next func() *connection) {
 }
 
 func (n *network) udp(s *subscriber, megabits int) {
-	c := s.connect(wire{sport: 1, dport: 2, length: 1514})
+	n.port++
+	c := s.connect(wire{sport: 1, dport: n.port, length: 1514})
 	n.stream(1514*8*time.Microsecond/time.Duration(megabits), func() *connection { return c })
+}
+
+// call returns the counts of a steady stream to the subscriber.
+func (n *network) call(s *subscriber, length int, megabits float64) *subscriber {
+	n.port++
+	c := (&subscriber{address: s.address}).connect(wire{sport: 3478, dport: n.port, length: length})
+	n.stream(time.Duration(float64(length)*8000/megabits), func() *connection { return c })
+	return c.subscriber
 }
 
 // ping returns the counts of a slow stream of short packets to the subscriber.
@@ -137,8 +157,9 @@ func (n *network) ping(s *subscriber) *subscriber {
 }
 
 func (n *network) tcp(s *subscriber, connections int, tos uint8) {
-	for port := range connections {
-		c := s.connect(wire{proto: 6, sport: 443, dport: uint16(40000 + port), tos: tos, length: 1514})
+	for i := range connections {
+		n.port++
+		c := s.connect(wire{proto: 6, sport: 443, dport: n.port, tos: tos, length: 1514})
 		window, inFlight, growth := 4.0, 0.0, 1.0
 		var slowedAt time.Duration
 		var fill func()
@@ -156,6 +177,6 @@ func (n *network) tcp(s *subscriber, connections int, tos uint8) {
 				})
 			}
 		}
-		n.after(time.Duration(port)*time.Millisecond, fill)
+		n.after(time.Duration(i)*time.Millisecond, fill)
 	}
 }

@@ -70,7 +70,7 @@ func TestCoDelKeepsTheWaitShortAndTheLinkFull(t *testing.T) {
 			if c.tos != 0 {
 				wanted, unwanted = s.marked, s.lost
 			}
-			if s.meanWait() > c.wait || wanted == 0 || wanted > s.sent/35 || unwanted != 0 {
+			if s.meanWait() > c.wait || wanted == 0 || wanted > s.sent/30 || unwanted != 0 {
 				t.Errorf("%+v: of %d packets, %d were lost and %d marked; the mean wait was %v", c, s.sent, s.lost, s.marked, s.meanWait())
 			}
 		})
@@ -101,8 +101,7 @@ func TestANewConnectionForEachPacketGainsNothing(t *testing.T) {
 			})
 			n.runFor(simulated)
 			s.wantRate(t, 2, 1)
-			// The burst, and an eighth of max-delay and of the allowance for going ahead.
-			if got := excess(2, s.departures); got > (12+13+7+6)*time.Millisecond {
+			if got := excess(2, s.departures); got > boundAt(2) {
 				t.Errorf("departures ran %v ahead of the rate", got)
 			}
 		})

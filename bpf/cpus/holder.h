@@ -178,5 +178,5 @@ static __always_inline __u32 get_past_holder(const struct rule *r, struct packet
 
 	if (owed || (home && home->edit & SET_OWES && !v->iou.in_row))
 		return charge_iou(r, p, owed);
-	return meter_at_place(r, p);
+	return meter_at_place(r, p, p->visit.request);
 }

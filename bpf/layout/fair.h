@@ -143,6 +143,7 @@ struct account {
 	__u64 paid_until;
 	__u32 padding;
 	__u32 slowdown;
+	__u64 leaves_line_at;
 };
 
 /* One word of a sender's key is a field under a mask. */

@@ -7,6 +7,7 @@
 
 #include "layout/fair.h"
 #include "layout/lists.h"
+#include "layout/shape.h"
 
 #define ASSERT_SIZE(name, bytes) _Static_assert(sizeof(struct name) == (bytes), #name)
 
@@ -292,6 +293,7 @@ enum rule_flag {
 	RULE_FAIR_TO_SENDERS = 1 << 8,
 	RULE_FAIR_TO_CHILDREN = 1 << 9,
 	RULE_DELAYS = 1 << 12,
+	RULE_FAIR_TO_HOSTS = 1 << 13,
 	/* Other devices may have the next program, whose limits are in `before`. */
 	RULE_TAKES_SETS_BACK = 1 << 15,
 };
@@ -391,7 +393,9 @@ struct rule {
 	__u64 longest_wait;
 	struct fairness fair;
 	struct ban_target ban_into;
-	__u8 padding[8];
+	/* The heap address of the loads that go with the cells, or 0. */
+	__u32 loads;
+	struct host_key hosts;
 
 	/* For a fair level: turns the time that its bucket takes to be full into a drain. */
 	struct scale refill;

@@ -33,6 +33,8 @@ const struct {
 	struct sample sample;
 	enum fair_constant fair_constant;
 	enum drain drain;
+	enum shape_constant shape_constant;
+	struct host host;
 	struct sender_word sender_word;
 	struct regular_set regular_set;
 	struct regulars_head regulars_head;

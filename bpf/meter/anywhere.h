@@ -6,10 +6,11 @@
 #include "meter/ban.h"
 #include "shape/shape.h"
 
-static __always_inline __u32 meter_at_place(const struct rule *level, struct packet *p)
+static __always_inline __u32 meter_at_place(const struct rule *level, struct packet *p,
+					    __u32 request)
 {
 	if (can_wait(p))
-		return shape_visit(level, p);
+		return shape_visit(level, p, request);
 	price(level, p, &p->visit.reading);
 	if (bans(level, &p->visit))
 		return charge_or_ban(level, p);
@@ -22,5 +23,5 @@ static __always_inline __u32 meter_anywhere(const struct rule *level, struct pac
 					    __u32 request)
 {
 	p->visit.request = request;
-	return likely(find_place(level, p)) ? meter_at_place(level, p) : UNDECIDED;
+	return likely(find_place(level, p)) ? meter_at_place(level, p, request) : UNDECIDED;
 }

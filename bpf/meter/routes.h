@@ -191,18 +191,31 @@ static __always_inline __u32 shape_at_home(const struct rule *r, struct packet *
 	    open_home(r, p, s, &k, &at) != GREEN ||
 	    !(find_slot(s, &k, &at) || claim_at_home(s, &at)))
 		return UNDECIDED;
-	return shape(r, p, s, &k, &at, request);
+	return shape(r, p, s, &k, &at, request, s.key_words ? hash_of(&k, s) : 0);
 }
 
 __noinline __s32 shaper_route(const struct rule *r, struct packet *p, __u32 request)
 {
 	if (!r || !p)
 		return UNDECIDED;
-	if (!r->key_words)
+	if (!uses(USES_KEYS) || !r->key_words)
 		return shape_at_home(r, p, SHARED_SLOT, request);
-	if (!uses(USES_KEYS) || request & (FIRST_CLIMB | SECOND_CLIMB) || r->key_words > 2)
+	if (r->key_words == 1)
+		return shape_at_home(r, p, (struct slot_size){ 2, 1 }, request);
+	return r->key_words == 2 ? shape_at_home(r, p, (struct slot_size){ 2, 2 }, request) :
+				   UNDECIDED;
+}
+
+__noinline __s32 route_above_shaper(const struct rule *group, struct packet *p, __u32 request)
+{
+	struct place at = {};
+
+	if (!group || !p || group->key_words ||
+	    open_home(group, p, SHARED_SLOT, NULL, &at) != GREEN)
 		return UNDECIDED;
-	return shape_at_home(r, p, (struct slot_size){ 2, r->key_words > 1 ? 2 : 1 }, request);
+	take_way(&at, SHARED_SLOT, 0);
+	return request & FIRST_CLIMB ? look_at_group(group, p, &at, request) :
+				       charge_group(group, p, SHARED_SLOT, NULL, &at, request);
 }
 
 /* The two commonest routes are inlined, which spares a packet the call. The verifier follows each
@@ -211,7 +224,8 @@ static __always_inline __u32 take_route(const struct rule *r, struct packet *p, 
 					__u32 height)
 {
 	if (can_wait(p))
-		return shaper_route(r, p, request);
+		return request & (FIRST_CLIMB | SECOND_CLIMB) ? route_above_shaper(r, p, request) :
+								shaper_route(r, p, request);
 	if (likely(takes(r, ROUTE_ONE_WORD)))
 		return height == 0 ? keyed_route(r, p, 1, 1, request, ROUTE_ONE_WORD) :
 				     (__u32)source_route(r, p, request);

@@ -78,29 +78,26 @@ struct visit {
 enum fate {
 	/* Also that of a packet whose wait is zero. */
 	WAITS,
-	GOES_AHEAD,
-	/* These two tell a sender to slow down. */
+	/* It waits too, and tells its sender to slow down. */
 	MARKED_AS_SIGNAL,
-	DROPPED_AS_SIGNAL,
-	REFUSED
+	DROPPED
 };
 
 /* A packet on its way through a shaper. A time of 0 stands for now. */
 struct delay {
-	/* When the guarantee of the level in hand covers it. */
-	__u64 covered_at;
 	/* When it fits all the groups so far, and when the guarantee of one of them covers it. */
 	__u64 groups_ready_at, groups_covered_at;
 	/* The longest that it takes up any level's rate. */
 	__u64 turn;
-	/* When it is due, and when it is sent, which is now if it goes ahead. */
-	__u64 departure, depart_at;
-	/* Copies, until the set is locked. */
-	struct bucket queue;
-	__u64 cell;
+	/* When it is due at the queue's end; when it leaves, which may be sooner; and what fq is told. */
+	__u64 departure, leaves_at, depart_at;
+	/* The time at its queue. */
+	__u64 now;
+	/* With this packet, until it is known to pass. */
+	struct load load, host_load;
 	__u32 connection;
-	__u8 fate;
-	bool can_wait, is_held_by_group, needs_turn;
+	__u8 fate, standing;
+	bool can_wait, is_held_by_group, needs_turn, names_flow;
 };
 
 /* Strings of bytes as words that the classifier reads like fields, the first byte at the top. */

@@ -3,16 +3,22 @@
 #pragma once
 
 #include "packet/frame.h"
-#include "shape/loan.h"
+#include "shape/connections.h"
 
 static __always_inline bool can_wait(const struct packet *p)
 {
 	return frames_wait() && p->delay.can_wait;
 }
 
-static __always_inline void begin_delay(const struct rule *r, struct delay *d)
+static __always_inline void begin_delay(const struct rule *r, struct packet *p)
 {
+	struct delay *d = &p->delay;
+
 	d->can_wait = r->flags & RULE_DELAYS;
+	if (!d->can_wait)
+		return;
+	d->names_flow = !(r->flags & RULE_OBSERVES);
+	d->connection = connection_of(p);
 	d->needs_turn = r->cells;
 	d->groups_ready_at = d->turn = 0;
 	d->groups_covered_at = NEVER;

@@ -14,8 +14,7 @@ type fate uint8
 const (
 	// waits is also the fate of a packet whose wait is zero.
 	waits fate = iota
-	goesAhead
-	// signalled waits too, with a mark that asks its sender to slow down.
+	// signalled waits too, with a mark that asks its party to slow down.
 	signalled
 	refused
 )
@@ -25,33 +24,43 @@ const (
 	target, interval = 5 * time.Millisecond, 100 * time.Millisecond
 	// recently is how long a queue remembers how many signals it took to shorten it.
 	recently = 16 * interval
-	// leastTurnsPerSignal bounds the loss of senders that take no notice of it.
-	leastTurnsPerSignal = 40
-	// Packets that go ahead get one part in aheadShare of the rate. Short ones may run
-	// further into that allowance, so that bulk connections cannot use it up.
-	aheadShare, shortPacket       = 8, 400
-	longAllowance, shortAllowance = 25 * time.Millisecond, 50 * time.Millisecond
+	// After so many signals, a queue that stays far too long has senders that take no notice.
+	unheededSignals, mostSignals = 12, 1023
+	// Packets that go ahead pay so many turns: those of a light connection, and other short ones.
+	lightPrice, sparsePrice, shortPacket = 2, 8, 400
+	// The end of the allowance is kept for very light connections.
+	aheadAllowance, lightAllowance = 50 * time.Millisecond, 45 * time.Millisecond
+	// mostConnections bounds how many a queue makes room for.
+	mostConnections = 64
 	// A queue is forgotten so long after its last packet has left.
 	queueLingers = 200 * time.Millisecond
 )
 
 // queues is what queue: codel knows of the packets that wait at a rule.
 type queues struct {
-	ofFlow map[Flow]*queue
-	// leavesAt has the last departure of each connection that has had to wait.
-	leavesAt map[Flow]uint64
-	sweepAt  int
+	ofFlow             map[Flow]*queue
+	connections, hosts map[Flow]party
+	sweepAt            int
+}
+
+// party is a connection, with its last departure, or a host, with its typical connection.
+type party struct {
+	load
+	leavesAt uint64
+	typical  typical
 }
 
 // queue is the state of one bucket's queue.
 type queue struct {
-	until, signalAt, aheadUntil time.Duration
-	isLong                      bool
-	signals                     float64
+	until, signalAt time.Duration
+	allowance       allowance
+	typical         typical
+	isLong          bool
+	signals         float64
 }
 
 func newQueues() *queues {
-	return &queues{ofFlow: map[Flow]*queue{}, leavesAt: map[Flow]uint64{}, sweepAt: leastSweep}
+	return &queues{ofFlow: map[Flow]*queue{}, connections: map[Flow]party{}, hosts: map[Flow]party{}, sweepAt: leastSweep}
 }
 
 var (
@@ -59,69 +68,145 @@ var (
 	connection   = policy.FlowKey{Src: wholeAddress, Dst: wholeAddress, SrcPort: true, DstPort: true, Proto: true}
 )
 
-// admit decides a packet's fate. A rule with queue: fifo has no queues.
-func (qs *queues) admit(now uint64, rule *level, p *packet, s schedule) fate {
-	if qs == nil {
-		if s.wait > rule.longestWait {
-			return refused
-		}
-		return waits
+// arrival is a packet at a queue.
+type arrival struct {
+	*packet
+	now, wait, turn, longestWait time.Duration
+	// connection has this packet in its load.
+	connection party
+	standing   standing
+}
+
+// admit decides a packet's fate, and its wait. A rule with queue: fifo has no queues.
+func (qs *queues) admit(now uint64, rule *level, p *packet, s schedule) (fate, uint64) {
+	switch {
+	case s.wait > rule.longestWait && (qs == nil || s.wait > rule.longestWait+rule.longestWait/4):
+		return refused, 0
+	case qs == nil:
+		return waits, s.wait
 	}
-	flow, own := p.flow(rule.Per), p.flow(connection)
+	if len(qs.ofFlow)+len(qs.connections) >= qs.sweepAt {
+		qs.sweep(now)
+	}
+	a := arrival{packet: p, now: time.Duration(now), wait: time.Duration(s.wait), turn: time.Duration(s.turn), longestWait: time.Duration(rule.longestWait)}
+	flow := p.flow(rule.Per)
+	q := qs.ofFlow[flow]
+	if q == nil || q.until <= a.now {
+		if s.wait == 0 {
+			return waits, 0
+		}
+		q = &queue{signalAt: a.now - recently}
+		qs.ofFlow[flow] = q
+	}
+	if s.wait > 0 {
+		q.until = max(q.until, a.now+a.wait+queueLingers)
+	}
+	own := p.flow(connection)
 	if p.fragment {
 		own.SrcPort, own.DstPort = 0, 0
 	}
-	at, wait, turn := time.Duration(now), time.Duration(s.wait), time.Duration(s.turn)
-	q := qs.ofFlow[flow]
-	if q == nil || q.until <= at {
-		q = &queue{signalAt: at - recently}
+	a.connection = qs.connections[own]
+	notePassed := qs.weigh(q, rule.Fair.Fields, &a)
+	f, wait := q.decide(&a, p.trafficClass()&ecnBits != 0 && !rule.Observe)
+	c := &a.connection
+	if f == refused {
+		c.taken = max(c.taken-float64(a.turn), 0)
+	} else {
+		notePassed()
+		c.leavesAt = max(c.leavesAt, now+uint64(wait))
 	}
-	f := waits
-	switch {
-	case s.wait == 0:
-		q.isLong = false
-		return waits
-	case qs.leavesAt[own] <= now && s.wait <= rule.longestWait+rule.longestWait/4 && q.letsAhead(at, wait, turn, p):
-		f = goesAhead
-	case s.wait > rule.longestWait:
-		return refused
-	case q.signalsAt(at, wait, turn):
-		if f = signalled; p.trafficClass()&ecnBits == 0 || rule.Observe {
-			f = refused
+	if f != waits && a.standing == heavy {
+		c.noteSignal()
+	}
+	qs.connections[own] = *c
+	return f, uint64(wait)
+}
+
+// weigh finds the packet's standing. What it returns takes note of a packet that passes.
+func (qs *queues) weigh(q *queue, hostKey policy.FlowKey, a *arrival) func() {
+	now, turn, c := uint64(a.now), min(float64(a.turn), memory), &a.connection
+	c.add(now, turn)
+	// Without fair, all connections are of one host.
+	among, noteHost := &q.typical, func() {}
+	if hostKey != (policy.FlowKey{}) {
+		name := a.flow(hostKey)
+		host := qs.hosts[name]
+		host.add(now, turn)
+		// A host with few connections swings further, so it has to peak higher.
+		taken := max(host.taken-c.taken/8, 0)
+		among, a.standing = &host.typical, q.typical.rank(taken)
+		noteHost = func() {
+			qs.hosts[name] = host
+			q.typical.follow(taken, turn)
 		}
 	}
-	if len(qs.ofFlow)+len(qs.leavesAt) >= qs.sweepAt {
-		qs.sweep(now)
+	a.standing = max(a.standing, c.standingBeside(*among))
+	return func() {
+		among.follow(c.taken, turn)
+		noteHost()
 	}
-	q.until, qs.ofFlow[flow] = max(q.until, at+wait+queueLingers), q
-	if f == waits || f == signalled {
-		qs.leavesAt[own] = now + s.wait
-	}
-	return f
 }
 
 func (qs *queues) sweep(now uint64) {
 	maps.DeleteFunc(qs.ofFlow, func(_ Flow, q *queue) bool { return q.until <= time.Duration(now) })
-	maps.DeleteFunc(qs.leavesAt, func(_ Flow, at uint64) bool { return at <= now })
-	qs.sweepAt = max(leastSweep, 2*(len(qs.ofFlow)+len(qs.leavesAt)))
+	isForgotten := func(_ Flow, s party) bool { return max(s.seenAt+memory, s.leavesAt, s.heavyUntil) <= now }
+	maps.DeleteFunc(qs.connections, isForgotten)
+	maps.DeleteFunc(qs.hosts, isForgotten)
+	qs.sweepAt = max(leastSweep, 2*(len(qs.ofFlow)+len(qs.connections)))
 }
 
-// letsAhead takes the packet's turn out of the allowance, if that has room. A long packet
-// sits out a short wait.
-func (q *queue) letsAhead(now, wait, turn time.Duration, p *packet) bool {
-	used := max(q.aheadUntil-now, 0)
-	isShort := p.wire.bytes <= shortPacket
-	if isShort && used > shortAllowance || !isShort && (wait < target || used+aheadShare*turn > longAllowance) {
+func (q *queue) decide(a *arrival, takesMarks bool) (fate, time.Duration) {
+	if a.wait < target {
+		q.isLong = false
+	}
+	// Its own packets are a turn apart, so a lone connection gains nothing by going ahead.
+	own := max(time.Duration(a.connection.leavesAt)+a.turn-a.now, 0)
+	switch {
+	case own < a.wait && own <= a.longestWait && q.letsAhead(a):
+		return waits, own
+	case a.wait > a.longestWait:
+		return refused, 0
+	case a.standing != heavy || a.wait < target:
+		return waits, a.wait
+	}
+	// TCP needs two packets in the queue for each connection.
+	connections := min(memory/a.connection.taken, mostConnections)
+	enough := max(target, a.turn+a.turn/2, time.Duration(2*connections*float64(a.turn)/float64(a.wire.segments)))
+	tolerated := a.longestWait / 4
+	if takesMarks {
+		tolerated = a.longestWait / 2
+	}
+	isSignal := q.signalsAt(a.now, a.wait >= enough)
+	switch {
+	case isSignal && !takesMarks, q.signals >= unheededSignals && a.wait > max(4*enough, tolerated):
+		return refused, 0
+	case isSignal:
+		return signalled, a.wait
+	}
+	return waits, a.wait
+}
+
+// letsAhead takes the packet's price out of the allowance, if that has room.
+func (q *queue) letsAhead(a *arrival) bool {
+	used, cost, isShort := q.allowance.used(a.now), lightPrice*a.turn, a.wire.bytes <= shortPacket
+	if a.standing < light {
+		if !isShort || a.connection.leavesAt > uint64(a.now) || a.connection.taken >= memory/sparsePrice {
+			return false
+		}
+		cost = sparsePrice * a.turn
+	}
+	// Short packets may run past it, so that long ones cannot shut them out.
+	if used > aheadAllowance || !isShort && (used+cost > aheadAllowance || a.standing == light && used+cost > lightAllowance) {
 		return false
 	}
-	q.aheadUntil = now + used + aheadShare*turn
+	q.allowance.spend(a.now, cost)
 	return true
 }
 
 // signalsAt is CoDel's law. The wait is known as the packet arrives, so it runs then.
-func (q *queue) signalsAt(now, wait, turn time.Duration) bool {
+func (q *queue) signalsAt(now time.Duration, isLong bool) bool {
 	switch {
-	case wait < max(target, turn+turn/2):
+	case !isLong:
 		q.isLong = false
 	case !q.isLong:
 		if q.signals /= 2; now-q.signalAt >= recently {
@@ -129,10 +214,8 @@ func (q *queue) signalsAt(now, wait, turn time.Duration) bool {
 		}
 		q.isLong, q.signalAt = true, now+interval
 	case now >= q.signalAt:
-		gap, least := time.Duration(float64(interval)/math.Sqrt(q.signals+1)), min(leastTurnsPerSignal*turn, interval)
-		if q.signalAt = now + max(gap, least); gap >= least {
-			q.signals++
-		}
+		q.signals = min(q.signals+1, mostSignals)
+		q.signalAt = now + time.Duration(float64(interval)/math.Sqrt(q.signals))
 		return true
 	}
 	return false

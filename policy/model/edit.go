@@ -37,14 +37,14 @@ func inheritByName(levels, before []level, now uint64) {
 }
 
 func (l *level) inherit(old *level, now uint64) {
-	l.counters = old.counters
+	l.counters, l.leavesLineAt = old.counters, old.leavesLineAt
 	l.inheritShares(old)
 	if l.Meter() != old.Meter() || l.Window != old.Window || l.Per != old.Per || l.MaxFlows != old.MaxFlows || (l.Ban == 0) != (old.Ban == 0) ||
 		l.Per != (policy.FlowKey{}) && l.delays() != old.delays() ||
 		cmp.Or(l.Rate.Unit, l.Guarantee.Unit) != cmp.Or(old.Rate.Unit, old.Guarantee.Unit) {
 		return
 	}
-	l.allotted, l.bans = old.allotted, old.bans
+	l.allotted, l.line, l.bans = old.allotted, old.line, old.bans
 	if l.queues != nil && old.queues != nil {
 		l.queues = old.queues
 	}

@@ -46,7 +46,7 @@ func (m *Policer) shareOut() {
 			switch l := &levels[i]; {
 			case l.Fair.Children:
 				l.sharer = newFamily(l)
-			case l.Fair != policy.Fairness{}:
+			case l.Fair != policy.Fairness{} && !l.delays():
 				l.sharer = newSenders(&l.Rule)
 			}
 		}

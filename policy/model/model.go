@@ -44,6 +44,9 @@ type level struct {
 	due uint64
 	// allotted is the share at which it last paid, in tokens a nanosecond.
 	allotted float64
+	// line is that of a group with fair: children, and leavesLineAt that of such a child's last packet.
+	line         line
+	leavesLineAt uint64
 }
 
 // New returns a policer with full buckets. The policy's lists of prefixes and

@@ -144,14 +144,14 @@ type schedule struct {
 	holder *level
 }
 
-func (m *Policer) schedule(stops []stop) (s schedule) {
+func (m *Policer) schedule(stops []stop, p *packet) (s schedule) {
 	cover := uint64(never)
 	for i, group := range stops[1:] {
 		wait := group.own.wait()
 		s.turn = max(s.turn, group.own.turn())
 		if f, isFair := group.sharer.(*family); isFair {
 			c := group.claimFor(stops[i].level, m.now)
-			wait, s.turn = max(wait, c.wait()), max(s.turn, uint64(c.tokens/f.share(c)))
+			wait, s.turn = max(wait, c.wait(), group.line.waitFor(c.child, p, m.now, group.own.turn())), max(s.turn, uint64(c.tokens/f.share(c)))
 		}
 		if wait = min(wait, cover); wait > s.wait {
 			s.wait, s.holder = wait, group.level
@@ -167,11 +167,14 @@ func (m *Policer) schedule(stops []stop) (s schedule) {
 }
 
 // book charges a packet that leaves after the wait at every level.
-func (m *Policer) book(stops []stop, wait uint64) {
+func (m *Policer) book(stops []stop, p *packet, wait uint64) {
 	covered := false
 	for i, s := range stops {
-		if s.Fair.Children && !covered {
-			s.sharer.charge(s.claimFor(stops[i-1].level, m.now))
+		if s.Fair.Children {
+			c := s.claimFor(stops[i-1].level, m.now)
+			if s.joinLine(c, p, wait, covered); !covered {
+				s.sharer.charge(c)
+			}
 		}
 		s.own.take()
 		if s.assured.cover() <= wait {
@@ -187,13 +190,13 @@ func (m *Policer) shape(rule *level, p *packet) policy.Verdict {
 	for l := rule; l != nil; l = l.parent {
 		stops = append(stops, stop{l, l.limit.loan(m.now, p, rule.Overhead), l.guarantee.loan(m.now, p, rule.Overhead)})
 	}
-	s := m.schedule(stops)
-	fate := rule.queues.admit(m.now, rule, p, s)
+	s := m.schedule(stops, p)
+	fate, wait := rule.queues.admit(m.now, rule, p, s)
 	if rule.Observe {
 		stops = stops[:1]
 	}
 	if fate != refused {
-		m.book(stops, s.wait)
+		m.book(stops, p, s.wait)
 	}
 
 	v, action := policy.Verdict{Outcome: policy.Exceed}, policy.Action{Do: policy.Pass}
@@ -210,9 +213,7 @@ func (m *Policer) shape(rule *level, p *packet) policy.Verdict {
 		if v.Dropped, marked = p.act(action); marked {
 			p.countIn(&rule.counters.Marked)
 		}
-		if fate == waits || fate == signalled {
-			v.Delay = time.Duration(s.wait)
-		}
+		v.Delay = time.Duration(wait)
 	}
 	p.countShaped(&rule.counters, v)
 	if fate == refused && s.holder != nil {

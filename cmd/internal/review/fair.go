@@ -8,7 +8,7 @@ import (
 const fewestFairPackets = 16
 
 func (v *reviewer) checkDepthForShares(r *policy.Rule) {
-	if r.Fair == (policy.Fairness{}) || r.Burst == (policy.Burst{}) || r.Rate.Unit == policy.LinkShare || v.isBelowFrame(r, depths(r)[committed]) {
+	if r.Fair == (policy.Fairness{}) || r.Exceed.Do == policy.Delay || r.Burst == (policy.Burst{}) || r.Rate.Unit == policy.LinkShare || v.isBelowFrame(r, depths(r)[committed]) {
 		return
 	}
 	packets := r.Burst.At(r.Rate)

@@ -7,6 +7,7 @@ func TestWarningsOnShaping(t *testing.T) {
 	const shaper = "{name: b, parent: g, exceed: delay}]"
 	for text, want := range map[string]string{
 		"rules: [{name: a, rate: 128kbit, exceed: delay}]":                                    "",
+		"rules: [{name: a, rate: 1mbit, burst: 4000, fair: dst, exceed: delay}]":              "",
 		"rules: [{name: a, rate: 64kbit, exceed: delay}]":                                     "189.25ms at 64kbit",
 		"rules: [{name: a, rate: 1pps, exceed: delay, max-delay: 999ms}]":                     "raise max-delay",
 		"rules: [{name: a, rate: 1pps, exceed: delay, max-delay: 1s}]":                        "",

@@ -304,6 +304,17 @@ const (
 	CFieldFIELD_COUNT          CField = 21
 )
 
+type CHost struct {
+	_    structs.HostLayout
+	Load struct {
+		_        structs.HostLayout
+		SeenAt   uint16
+		HeavyFor uint16
+		Taken    uint32
+	}
+	Typical uint64
+}
+
 type CIou struct {
 	_      structs.HostLayout
 	Word   uint64
@@ -526,10 +537,16 @@ type CRule struct {
 	LongestWait    uint64
 	Fair           CFairness
 	BanInto        CBanTarget
-	Padding        [8]uint8
-	Refill         CScale
-	Family         CFamilyHead
-	Child          CFamilyMember
+	Loads          uint32
+	Hosts          struct {
+		_         structs.HostLayout
+		ByDst     uint8
+		HighShift [2]uint8
+		LowShift  uint8
+	}
+	Refill CScale
+	Family CFamilyHead
+	Child  CFamilyMember
 }
 
 type CRuleFlag uint32
@@ -545,6 +562,7 @@ const (
 	CRuleFlagRULE_FAIR_TO_SENDERS  CRuleFlag = 256
 	CRuleFlagRULE_FAIR_TO_CHILDREN CRuleFlag = 512
 	CRuleFlagRULE_DELAYS           CRuleFlag = 4096
+	CRuleFlagRULE_FAIR_TO_HOSTS    CRuleFlag = 8192
 	CRuleFlagRULE_TAKES_SETS_BACK  CRuleFlag = 32768
 )
 
@@ -598,6 +616,12 @@ type CSet struct {
 	SpillUntil uint64
 	Tag        [4]uint16
 }
+
+type CShapeConstant uint32
+
+const (
+	CShapeConstantHOSTS CShapeConstant = 1024
+)
 
 type CSweep struct {
 	_       structs.HostLayout

@@ -10,7 +10,9 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-func sharesAmongSenders(r *policy.Rule) bool { return r.Fair != policy.Fairness{} && !r.Fair.Children }
+func sharesAmongSenders(r *policy.Rule) bool {
+	return r.Fair != policy.Fairness{} && !r.Fair.Children && r.Exceed.Do != policy.Delay
+}
 
 // logOf is a logarithm as the program counts it.
 func logOf(x float64) int64 { return int64(math.Round(math.Log2(x) * float64(octave))) }

@@ -27,6 +27,7 @@ var parts = [...]part{
 	{address: func(c *abi.CRule) *uint32 { return &c.Child.Account }, units: func(*abi.CRule, uint32) uint32 { return lineUnits }},
 	{address: func(c *abi.CRule) *uint32 { return &c.MoreCounters }, units: perCPU[abi.CCounters]},
 	{address: func(c *abi.CRule) *uint32 { return &c.Cells }, units: cellUnits, ofBuckets: true},
+	{address: func(c *abi.CRule) *uint32 { return &c.Loads }, units: loadUnits, ofBuckets: true},
 }
 
 // perCPU rounds up to pairs of cache lines, which a CPU fetches together.

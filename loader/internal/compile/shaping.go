@@ -18,7 +18,13 @@ func compileShaper(c *abi.CRule, r *policy.Rule) {
 	}
 	c.Flags |= uint16(abi.CRuleFlagRULE_DELAYS)
 	if r.Queue == policy.CoDel {
-		c.Cells = unplaced
+		c.Cells, c.Loads = unplaced, unplaced
+	}
+	if fields := r.Fair.Fields; fields.Src.Used || fields.Dst.Used {
+		key := cmp.Or(fields.Src, fields.Dst)
+		c.Flags |= uint16(abi.CRuleFlagRULE_FAIR_TO_HOSTS)
+		c.Hosts.ByDst = uint8(when(fields.Dst.Used, uint32(1)))
+		c.Hosts.HighShift, c.Hosts.LowShift = [2]uint8{32 - key.Bits4, 64 - min(max(key.Bits6, 1), 64)}, 128-key.Bits6
 	}
 	// With the room for a queue that either kind has, an edit of queue keeps the buckets.
 	if c.KeyWords > 0 {
@@ -28,6 +34,12 @@ func compileShaper(c *abi.CRule, r *policy.Rule) {
 
 func cellUnits(c *abi.CRule, _ uint32) uint32 {
 	return (1 + c.HomeSets) * uint32(int(abi.CConstantCELLS_IN_ROW)*abi.SizeOf[uint64]()) / abi.UnitBytes
+}
+
+// loadUnits has a load for each cell, and then any hosts.
+func loadUnits(c *abi.CRule, cpus uint32) uint32 {
+	hosts := uint32(int(abi.CShapeConstantHOSTS)*abi.SizeOf[abi.CHost]()) / abi.UnitBytes
+	return cellUnits(c, cpus) + when(c.Has(abi.CRuleFlagRULE_FAIR_TO_HOSTS), hosts)
 }
 
 // linkShapers tells each rule that delays, and each group above one, its longest wait.

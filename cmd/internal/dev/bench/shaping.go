@@ -29,13 +29,35 @@ func shapingExperiments(rounds int) []experiment {
 			return []result{compare(name, "ns", times, string(against), target{AtMost: atMost})}, nil
 		}})
 	}
-	for _, queue := range []string{"fifo", "codel"} {
-		keys := waits + ", queue: " + queue
-		add("a departure, "+queue, oneRule("per: src, "+keys), policing, oneRule("per: src, "+ample), 1, 1.3)
-	}
+	add("a departure, fifo", oneRule("per: src, queue: fifo, "+waits), policing, oneRule("per: src, "+ample), 1, 1.3)
+	add("a departure, codel", oneRule("per: src, "+waits), policing, oneRule("per: src, "+ample), 1, 1.5)
 	add("a departure, the last of 100,000 subscribers", hostRules(100_000, waits), singleOne, hostRules(1, waits), 1, 1.3)
 	add("a departure, fifo, 100,000 subscribers all busy", hostRules(100_000, allWait), policing, hostRules(100_000, ample), 100_000, 1.3)
-	return all
+	return append(all, experiment{"Shaping", "5,000 shaped subscribers", func() ([]result, error) { return weighSubscribers(min(rounds, slowRounds)) }})
+}
+
+// weighSubscribers leaves out fq, and the packets that wait in it.
+func weighSubscribers(rounds int) ([]result, error) {
+	p, err := parse("groups: [{name: tower, rate: 10gbit, fair: children}]\n" + hostRules(5000, "rate: 100mbit, exceed: delay, parent: tower"))
+	if err != nil {
+		return nil, err
+	}
+	var mebibytes samples
+	for range rounds {
+		var shaper *loader.Simulator
+		bytes, err := weigh(func() (err error) {
+			shaper, err = loader.NewTCSimulator(p, 0, true)
+			return err
+		})
+		if shaper != nil {
+			shaper.Close()
+		}
+		if err != nil {
+			return nil, err
+		}
+		mebibytes = append(mebibytes, bytes/(1<<20))
+	}
+	return []result{alone("5,000 shaped subscribers", "MiB", mebibytes, 16)}, nil
 }
 
 func timeShaper(shaped string, against yardstick, other string, sources uint32, rounds int) (map[string]samples, error) {

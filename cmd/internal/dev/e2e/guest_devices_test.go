@@ -11,30 +11,31 @@ import (
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed"
 )
 
+func (h *host) addWireGuard(home *testbed.Namespace, port int) (publicKey string) {
+	ip(h.t, home, "link add wg0 type wireguard")
+	key := h.run(command(h.t, "wg genkey")).exits(0).output()
+	set, public := command(h.t, fmt.Sprintf("wg set wg0 listen-port %d private-key %s", port, file(h.t, key))), command(h.t, "wg pubkey")
+	set.ended(home.Run(set.Cmd)).exits(0)
+	public.Stdin = strings.NewReader(key)
+	return strings.TrimSpace(h.run(public).exits(0).output())
+}
+
 func TestWireGuardPeersEachHaveALimit(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	must(t, h.bed.Address())
-	// All three devices keep their sockets on the bed, wherever they then go.
-	newDevice := func(home *testbed.Namespace, port int) (publicKey string) {
-		ip(t, home, "link add wg0 type wireguard")
-		key := h.run(command(t, "wg genkey")).exits(0).output()
-		set, public := command(t, fmt.Sprintf("wg set wg0 listen-port %d private-key %s", port, file(t, key))), command(t, "wg pubkey")
-		set.ended(home.Run(set.Cmd)).exits(0)
-		public.Stdin = strings.NewReader(key)
-		return strings.TrimSpace(h.run(public).exits(0).output())
-	}
 	address := func(n *testbed.Namespace, host int) {
 		ip(t, n, "link set wg0 up", fmt.Sprintf("address add 10.9.0.%d/24 dev wg0", host), fmt.Sprintf("address add fd00:9::%d/64 dev wg0", host))
 	}
-	serverKey := newDevice(h.namespace, 51820)
+	// All three devices keep their sockets on the bed, wherever they then go.
+	serverKey := h.addWireGuard(h.namespace, 51820)
 	address(h.namespace, 1)
 	var routes []route
 	for host := 2; host <= 3; host++ {
 		peer, err := testbed.NewNamespace()
 		must(t, err)
 		t.Cleanup(peer.Close)
-		h.run(command(t, fmt.Sprintf("wg set wg0 peer %s allowed-ips 10.9.0.%d,fd00:9::%[2]d", newDevice(h.bed.Outside, 51820+host), host))).exits(0)
+		h.run(command(t, fmt.Sprintf("wg set wg0 peer %s allowed-ips 10.9.0.%d,fd00:9::%[2]d", h.addWireGuard(h.bed.Outside, 51820+host), host))).exits(0)
 		set := command(t, fmt.Sprintf("wg set wg0 peer %s allowed-ips 0.0.0.0/0,::/0 endpoint %s:51820", serverKey, testbed.DeviceIPv4))
 		set.ended(h.bed.Outside.Run(set.Cmd)).exits(0)
 		must(t, h.bed.Outside.Move("wg0", peer))

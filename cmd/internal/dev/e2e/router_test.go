@@ -52,7 +52,7 @@ func newRouter(t *testing.T) *router {
 	r.batch(r.server, "ip", "link set s0 up", "address add 192.0.2.2/24 dev s0", "route add default via 192.0.2.1")
 	r.batch(r.subscribers, "ip", "link set lo up", "route add local 10.1.0.0/16 dev lo", "route add default via "+testbed.DeviceIPv4.String())
 	r.run(command(t, "sysctl -w net.ipv4.ip_forward=1")).exits(0)
-	r.sinkTCP()
+	r.sinkTCP(r.subscribers, net.Conn.LocalAddr)
 	return r
 }
 
@@ -71,16 +71,17 @@ func (t tally) Write(b []byte) (int, error) {
 	return len(b), nil
 }
 
-func (r *router) sinkTCP() {
+// sinkTCP counts what it receives for the subscriber at one end of each connection.
+func (r *router) sinkTCP(in *testbed.Namespace, end func(net.Conn) net.Addr) {
 	var listener net.Listener
-	must(r.t, r.subscribers.Do(func() (err error) {
+	must(r.t, in.Do(func() (err error) {
 		listener, err = net.Listen("tcp4", fmt.Sprint(":", sinkPort))
 		return err
 	}))
 	r.t.Cleanup(func() { listener.Close() })
 	go func() {
 		for c, err := listener.Accept(); err == nil; c, err = listener.Accept() {
-			to := c.LocalAddr().(*net.TCPAddr).IP.To4()
+			to := end(c).(*net.TCPAddr).IP.To4()
 			go func() {
 				defer c.Close()
 				_, _ = io.Copy(tally{&r.received[int(to[2])<<8|int(to[3])]}, c) // it ends in a reset
@@ -126,12 +127,36 @@ type load struct {
 	connections []*net.TCPConn
 	others      []io.Closer
 	running     sync.WaitGroup
+	calls       []*caller
+	// spells start and stop while the load is measured.
+	spells []*spell
 }
 
 func (l *load) tcp(from *testbed.Namespace, number, connections int, congestion string) {
 	for range connections {
 		l.connections = append(l.connections, l.dial(from, "tcp4", number, congestion).(*net.TCPConn))
 	}
+}
+
+// spell is a load for a part of the time.
+type spell struct {
+	load
+	from, until time.Duration
+	sent, again float64
+}
+
+func (l *load) spell(from, until time.Duration) *load {
+	s := &spell{load: load{router: l.router}, from: from, until: until}
+	l.spells = append(l.spells, s)
+	return &s.load
+}
+
+func (s *spell) run() {
+	time.Sleep(s.from)
+	s.start()
+	time.Sleep(s.until - s.from)
+	s.sent, s.again = s.segments()
+	s.stop()
 }
 
 // Payloads that fill a frame of 1514 bytes.
@@ -183,6 +208,9 @@ func (l *load) segments() (sent, again float64) {
 		must(l.t, raw.Control(func(fd uintptr) { info, err = unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO) }))
 		must(l.t, err)
 		sent, again = sent+float64(info.Data_segs_out), again+float64(info.Total_retrans)
+	}
+	for _, s := range l.spells {
+		sent, again = sent+s.sent, again+s.again
 	}
 	return sent, again
 }

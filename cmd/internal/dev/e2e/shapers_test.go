@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -21,6 +22,7 @@ type outcome struct {
 	megabits []float64
 	// sentAgain is in percent of TCP's segments, and ping is the mean in milliseconds.
 	sentAgain, ping float64
+	calls           []quality
 }
 
 func (r *router) ping(number int, length time.Duration) float64 {
@@ -44,7 +46,18 @@ func (r *router) measure(busy, pinged int, offer func(*load)) outcome {
 	for i := range o.megabits {
 		r.received[i+1].Store(0)
 	}
+	for _, c := range l.calls {
+		c.countFor(measured)
+	}
+	var spells sync.WaitGroup
+	for _, s := range l.spells {
+		spells.Go(s.run)
+	}
 	o.ping = r.ping(pinged, measured)
+	spells.Wait()
+	for _, c := range l.calls {
+		o.calls = append(o.calls, c.quality())
+	}
 	for i := range o.megabits {
 		o.megabits[i] = float64(r.received[i+1].Load()) * 8 / 1e6 / time.Since(start).Seconds()
 	}
@@ -70,7 +83,7 @@ func (p plans) policy() string {
 	return text.String()
 }
 
-func (p plans) htb() []string {
+func (p plans) htb(leaf string) []string {
 	lines, assured, top := []string{"qdisc add dev b0 root handle 1: htb"}, p.rate, p.rate*p.count
 	if p.shared > 0 {
 		assured, top = p.shared/p.count, p.shared
@@ -79,7 +92,7 @@ func (p plans) htb() []string {
 	for i := 1; i <= p.count; i++ {
 		lines = append(lines,
 			fmt.Sprintf("class add dev b0 parent 1:1 classid 1:%x htb rate %dmbit ceil %dmbit quantum 1514", i+1, assured, p.rate),
-			fmt.Sprintf("qdisc add dev b0 parent 1:%x fq_codel", i+1),
+			fmt.Sprintf("qdisc add dev b0 parent 1:%x %s", i+1, leaf),
 			fmt.Sprintf("filter add dev b0 parent 1: prio 1 protocol ip u32 match ip dst %s flowid 1:%x", subscriber(i), i+1))
 	}
 	return lines
@@ -115,7 +128,7 @@ func (r *router) compare(work string, p plans, busy, pinged int, offer func(*loa
 	r.apply(p.policy())
 	ours = row("policer")
 	r.ok("detach b0:egress")
-	under("HTB + fq_codel", p.htb())
+	under("HTB + fq_codel", p.htb("fq_codel"))
 	if qdisc := p.cake(); qdisc != nil {
 		cake = under("cake", qdisc)
 	}
@@ -129,13 +142,19 @@ func wantWithin(t *testing.T, percent float64, got, want float64) {
 	}
 }
 
-// "make compare-shapers" runs this.
-func TestShapersSideBySide(t *testing.T) {
+// newDistantRouter has a round trip of 20 ms.
+func newDistantRouter(t *testing.T) *router {
 	notWhenShort(t)
-	const tcpShare, udpShare = tcpPayload / 1514.0, udpPayload / 1514.0
 	r := newRouter(t)
 	r.batch(r.subscribers, "tc", "qdisc add dev a0 root netem delay 20ms limit 100000")
 	r.ping(1, time.Second) // it resolves the neighbours
+	return r
+}
+
+// "make compare-shapers" runs the tests that start with this name.
+func TestShapersSideBySide(t *testing.T) {
+	const tcpShare, udpShare = tcpPayload / 1514.0, udpPayload / 1514.0
+	r := newDistantRouter(t)
 	idle := r.ping(1, 2*time.Second)
 	fmt.Printf("An idle ping takes %.1f ms.\n\n| Work | Shaper | Goodput (Mbit/s) | Sent again | Ping (ms) |\n|---|---|--:|--:|--:|\n", idle)
 
