@@ -30,7 +30,7 @@ func bondBoth(b0, b1 *host) {
 func TestMembersOfABondShareALimitAndAShaper(t *testing.T) {
 	t.Parallel()
 	b0 := newHost(t)
-	b1 := b0.addLink("b1")
+	b1 := b0.addLink()
 	bondBoth(b0, b1)
 	in := route{b0.bed.Outside, b0.namespace, netip.MustParseAddr("10.9.0.1")}
 	out := route{b0.namespace, b0.bed.Outside, netip.MustParseAddr("10.9.0.2")}

@@ -16,8 +16,9 @@ import (
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/bedtest"
 )
 
-// addLink gives the host a further device, and returns the host as seen through that.
-func (h *host) addLink(device string) *host {
+// addLink gives the host a second device, b1, and returns the host as seen through that.
+func (h *host) addLink() *host {
+	const device = "b1"
 	h.t.Helper()
 	bedtest.Need(h.t, "ip")
 	bed := bedtest.New(h.t)
@@ -59,7 +60,7 @@ func wantThreeInAll(a, b *host) {
 func TestDevicesShareOnePolicer(t *testing.T) {
 	t.Parallel()
 	b0 := newHost(t)
-	b1 := b0.addLink("b1")
+	b1 := b0.addLink()
 	b0.ok(threeEach)
 	spent := testbed.UDP{Src: b0.newSource()}
 	b0.wantPassed(spent, 20, 3)
@@ -101,7 +102,7 @@ func TestViewsCountASharedPolicerOnce(t *testing.T) {
 	t.Parallel()
 	notWhenShort(t)
 	b0 := newHost(t)
-	b1 := b0.addLink("b1")
+	b1 := b0.addLink()
 	b0.ok(threeOnBoth + " --mode tc")
 	frame := testbed.From("192.0.2.1")
 	for _, h := range []*host{b0, b1} {
@@ -140,7 +141,7 @@ func TestRulesTellAPolicersDevicesApart(t *testing.T) {
 	t.Parallel()
 	for _, mode := range unlessShort([]string{"native", "generic", "tc"}, []string{"native"}) {
 		b0 := newHost(t)
-		b1 := b0.addLink("b1")
+		b1 := b0.addLink()
 		wantMatched := func(want ...uint64) {
 			t.Helper()
 			for i, h := range []*host{b0, b1, b1} {
@@ -177,7 +178,7 @@ func TestWhatCannotShareAPolicerIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	notWhenShort(t)
 	h := newHost(t)
-	b1 := h.addLink("b1")
+	b1 := h.addLink()
 	ip(t, h.namespace, "tuntap add tun0 mode tun", "tuntap add tap0 mode tap")
 	h.policer("attach b0,b9").exits(1).remarks(`no device "b9"`)
 	h.policer("attach b0:egress,b1:egress").exits(1).remarks("the direction comes once")
@@ -206,7 +207,7 @@ func TestMemberThatLeavesTheNamespaceLeavesThePolicer(t *testing.T) {
 	t.Parallel()
 	notWhenShort(t)
 	b0 := newHost(t)
-	b1 := b0.addLink("b1")
+	b1 := b0.addLink()
 	b0.ok(threeOnBoth)
 	b1.moveTo(b1.bed.Inside)
 	b1.policer("set b1 web --burst 9").exits(1).remarks("b1 has left the network namespace")
@@ -227,7 +228,7 @@ func TestUnconfirmedChangeIsUndoneWithoutTheDeviceThatWasNamed(t *testing.T) {
 	t.Parallel()
 	notWhenShort(t)
 	b0 := newHost(t)
-	b1 := b0.addLink("b1")
+	b1 := b0.addLink()
 	b0.ok(threeOnBoth)
 	before := b1.shown()
 	b0.ok("apply b0 --confirm 3s " + file(t, secondPolicy))
@@ -243,7 +244,7 @@ func TestKillLeavesEachMemberTheOldPolicyOrTheNew(t *testing.T) {
 		after  = "rules: [{name: web, match: {dport: 9000}, per: src, rate: 2/hour, burst: 7}, {name: new, match: {dport: 9001}, conform: drop}]"
 	)
 	b0 := newHost(t)
-	b1 := b0.addLink("b1")
+	b1 := b0.addLink()
 	differed := false
 	for n, killed := 1, true; killed; n++ {
 		b0.ok("apply b0,b1 " + file(t, before))
@@ -289,7 +290,7 @@ func TestWritersThatNameDifferentMembersTakeTurns(t *testing.T) {
 	notWhenShort(t)
 	const writers = 4
 	b0 := newHost(t)
-	b1 := b0.addLink("b1")
+	b1 := b0.addLink()
 	b0.ok("attach b0,b1")
 	var all []*process
 	for i := range writers {
@@ -308,7 +309,7 @@ func TestBoundHoldsOverAllMembersThroughEditsAndSwaps(t *testing.T) {
 	notWhenShort(t)
 	const rate, burst = 1000, 1000
 	b0 := newHost(t)
-	b1 := b0.addLink("b1")
+	b1 := b0.addLink()
 	policyWith := func(burst, rules int) string {
 		return file(t, lines(fmt.Sprintf("rules:\n- {name: web, match: {dport: 9000}, per: src, rate: %dpps, burst: %d}\n", rate, burst), rules,
 			func(i int) string { return fmt.Sprintf("- {name: r%d, match: {dport: %[1]d}, conform: drop}\n", i+1) }))
@@ -349,7 +350,7 @@ func TestRunKeepsSeveralDevicesUnderOnePolicer(t *testing.T) {
 	b0.awaitShown("b0", "web")
 	b0.awaitPage(runAddress+"/metrics", fileApplied("b0", 0))
 
-	b1 := b0.addLink("b1")
+	b1 := b0.addLink()
 	b0.awaitPage(runAddress+"/metrics", fileApplied("b0,b1", 1))
 	wantThreeInAll(b0, b1)
 
