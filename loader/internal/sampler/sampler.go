@@ -70,9 +70,7 @@ func Start(in *instance.Instance, r Request) (*Sampler, error) {
 	s.request = &abi.Overlay[abi.CDumpRequest](scratch[abi.CConstantDUMP_REQUEST_OFFSET:], 1)[0]
 	// A killed dump's request may still stand.
 	s.setOdds(0, 0)
-	const allBuffers, leastBuffer, mostBuffer = 32 << 20, 256 << 10, 4 << 20
-	size := min(max(allBuffers/runtime.NumCPU(), leastBuffer), mostBuffer)
-	if s.reader, err = perf.NewReaderWithOptions(in.Maps[abi.SamplesMap], size, perf.ReaderOptions{Watermark: leastBuffer / 2}); err != nil {
+	if s.reader, err = newReader(in.Maps[abi.SamplesMap]); err != nil {
 		heap.Unmap(scratch)
 		return nil, fmt.Errorf("make the buffers for the packets: %w", err)
 	}
