@@ -245,9 +245,10 @@ func TestBothEnginesShareByTTLAndByLength(t *testing.T) {
 		onBothEngines(t, oneRule("rate: 1000pps, fair: "+key), func(t *testing.T, e engine) {
 			const sent = 100
 			passed := 0
-			for i := range time.Duration(10 * sent) {
-				if e.passes(i*time.Millisecond, loud.bytes(), 5); i%10 == 0 {
-					passed += e.passes(i*time.Millisecond, wire{}.bytes(), 1)
+			for i := range 10 * sent {
+				at := time.Duration(i) * time.Millisecond
+				if e.passes(at, loud.bytes(), 5); i%10 == 0 {
+					passed += e.passes(at, wire{}.bytes(), 1)
 				}
 			}
 			if passed < sent*95/100 {

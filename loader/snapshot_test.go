@@ -54,7 +54,7 @@ func (s *Simulator) SaveSnapshot(path string) error {
 		}
 	}
 	saved.Tables, saved.TablePageSize = map[uint32][]byte{}, uint32(abi.SizeOf[abi.CListPage]())
-	for slot := lists.InForce; slot < lists.Held; slot++ {
+	for slot := range lists.Held {
 		if !in.ListSlots().Has(slot) {
 			continue
 		}

@@ -89,7 +89,7 @@ struct delay {
 	__u64 groups_ready_at, groups_covered_at;
 	/* The longest that it takes up any level's rate. */
 	__u64 turn;
-	/* When it is due at the queue's end; when it leaves, which may be sooner; and what fq is told. */
+	/* When it is due at the end of the queue, when it leaves, and what fq is told. */
 	__u64 departure, leaves_at, depart_at;
 	/* The time at its queue. */
 	__u64 now;

@@ -169,7 +169,7 @@ func TestEveryListCanHoldTheSamePrefixes(t *testing.T) {
 func TestRegularPrefixesSpreadOverTheTable(t *testing.T) {
 	const count = 1 << 12
 	slots, s := stored(t, 1)
-	for at := 0; at < 15; at++ {
+	for at := range 15 {
 		var entries []Entry
 		for n := range count {
 			var a [16]byte

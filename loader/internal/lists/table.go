@@ -93,7 +93,7 @@ func mapTable(m *ebpf.Map, pages int) (*table, error) {
 func (t *table) close() {
 	if t != nil {
 		heap.Unmap(t.memory)
-		t.Map.Close()
+		t.Close()
 	}
 }
 

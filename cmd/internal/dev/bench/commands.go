@@ -129,7 +129,7 @@ func timeCommands(binary string, rules uint32, rounds int) (map[string]samples, 
 				}
 			}
 		}
-		if err := detach(bed.Inside, testbed.Device); err != nil {
+		if err := detach(bed); err != nil {
 			return nil, err
 		}
 	}

@@ -265,7 +265,7 @@ func weighLists(rounds int) ([]result, error) {
 		applyErr := applyText(without.bed, blockingPolicy(1))
 		after, afterErr := read(without.bed.Inside, testbed.Device)
 		bytes, err := weigh(func() error { return loadLists(without.bed, entries) })
-		err = errors.Join(beforeErr, applyErr, afterErr, err, detach(without.bed.Inside, testbed.Device))
+		err = errors.Join(beforeErr, applyErr, afterErr, err, detach(without.bed))
 		if without.close(); err != nil {
 			return nil, err
 		}

@@ -101,7 +101,7 @@ func weighDevice(into map[string]samples, items uint32, grow func(*testbed.Bed) 
 	into[thePolicer] = append(into[thePolicer], bytes/float64(items))
 	into[fromStatus] = append(into[fromStatus], float64(r.memory)/float64(items))
 	// Left to the namespace's end, this would be freed at some time during the next weighing.
-	return r, errors.Join(err, detach(bed.Inside, testbed.Device))
+	return r, errors.Join(err, detach(bed))
 }
 
 // fillTable makes as many flows live as max-flows allows.

@@ -86,8 +86,8 @@ func apply(n *testbed.Namespace, device string, p *policy.Policy) error {
 	})
 }
 
-func detach(n *testbed.Namespace, device string) error {
-	return n.Do(func() error { return loader.Detach(device) })
+func detach(bed *testbed.Bed) error {
+	return bed.Inside.Do(func() error { return loader.Detach(testbed.Device) })
 }
 
 func programOn(bed *testbed.Bed) (*ebpf.Program, error) {

@@ -68,7 +68,7 @@ func timeState(binary string, part uint32, rounds int) (times stateTimes, err er
 		if _, err := timed(&times.saves, "save"); err != nil {
 			return times, err
 		}
-		if err := cmp.Or(detach(p.bed.Inside, testbed.Device), applyText(p.bed, final)); err != nil {
+		if err := cmp.Or(detach(p.bed), applyText(p.bed, final)); err != nil {
 			return times, err
 		}
 		said, err := timed(&times.restores, "restore")

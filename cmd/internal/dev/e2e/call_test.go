@@ -23,7 +23,7 @@ type caller struct {
 }
 
 // call takes the rate of the frames.
-func (l *load) call(number, payload int, megabits float64) *caller {
+func (l *load) call(number, payload int, megabits float64) {
 	const headers = 42
 	c, out, sink, start := &caller{}, l.dial(l.server, "udp4", number, ""), l.listenUDP(number), time.Now()
 	l.others, l.calls = append(l.others, out, sink), append(l.calls, c)
@@ -52,7 +52,6 @@ func (l *load) call(number, payload int, megabits float64) *caller {
 			}
 		}
 	})
-	return c
 }
 
 // countFor leaves the last datagrams the time to arrive.

@@ -157,10 +157,9 @@ func TestShapersSideBySideOnATower(t *testing.T) {
 			l.call(bystander, 100, 0.2)
 			l.tcp(r.server, busy, 1, "cubic")
 			for _, s := range []struct {
-				from, until time.Duration
-				subscribers int
+				fromMs, untilMs, subscribers int
 			}{{300, 2300, 10}, {2800, 3800, 3}, {4300, 5800, 10}} {
-				spell := l.spell(s.from*time.Millisecond, s.until*time.Millisecond)
+				spell := l.spell(time.Duration(s.fromMs)*time.Millisecond, time.Duration(s.untilMs)*time.Millisecond)
 				for number := 1; number <= s.subscribers; number++ {
 					spell.tcp(r.server, number, 1, "cubic")
 				}

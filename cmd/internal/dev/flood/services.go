@@ -86,6 +86,6 @@ func (c *Crowd) browser() func(*Packet) {
 		if c.IntN(8) == 0 {
 			header, length = append([]byte{0xc0 | c.bytes(1)[0]&0xf, 0, 0, 0, 1, 8}, c.bytes(8)...), full
 		}
-		p.Port, p.Payload = 443, append(header, c.bytes(length-len(header))...)
+		p.Port, p.Payload = 443, slices.Concat(header, c.bytes(length-len(header)))
 	}
 }
