@@ -89,7 +89,7 @@ func TestSwapsUnderTrafficLoseNothingAndAdmitNothing(t *testing.T) {
 			})
 			return err
 		})
-		swaps := repeats(500, 25, 2)
+		swaps := repeats(500, 24, 2)
 		for i := range swaps {
 			if !h.load(policies[i%2]).Reloaded {
 				t.Fatalf("change %d swapped no program", i)

@@ -27,7 +27,7 @@ func udpFrom(address string) testbed.UDP { return testbed.UDP{Src: netip.MustPar
 
 // earnState gives a host with statefulPolicy some of each kind of state.
 func (h *host) earnState() {
-	h.ok("list add b0 blocked 192.0.2.1 --for 1h")
+	h.ok("list add b0 blocked 192.0.2.1 --for 1h45m")
 	h.ok("list add b0 blocked 2001:db8::/32")
 	h.wantPassed(udpFrom("192.0.2.2"), 3, 3)
 	h.wantPassed(testbed.UDP{Src: netip.MustParseAddr("192.0.2.3"), Length: 1200}, 1, 0)
@@ -39,7 +39,7 @@ func (h *host) wantState() {
 	if got := h.status().Rules[2].Conform.Packets; got != 3 {
 		h.t.Errorf("the quota has counted %d packets, want 3", got)
 	}
-	wantPhrases(h.t, h.ok("list show b0 blocked").output(), "# 5", "2001:db8::/32\n")
+	wantPhrases(h.t, h.ok("list show b0 blocked").output(), "# 1h4", "2001:db8::/32\n")
 	h.wantPassed(udpFrom("192.0.2.1"), 1, 0)
 	h.wantPassed(udpFrom("192.0.2.2"), 5, 2)
 	h.wantPassed(udpFrom("192.0.2.3"), 1, 0)
