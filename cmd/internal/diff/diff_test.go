@@ -8,36 +8,20 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/policytest"
 	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
-
-func parse(t *testing.T, text string) *policy.Policy {
-	t.Helper()
-	p, err := policy.Parse("f", strings.NewReader(text))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return p
-}
-
-// wantLines wants each line to hold its phrase.
-func wantLines(t *testing.T, lines []string, phrases ...string) {
-	t.Helper()
-	if !slices.EqualFunc(lines, phrases, strings.Contains) {
-		t.Errorf("got %q, want %q", lines, phrases)
-	}
-}
 
 func host(i int) netip.Prefix {
 	return netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 0, byte(i >> 8), byte(i)}), 32)
 }
 
 func TestDiff(t *testing.T) {
-	before := parse(t, `
+	before := policytest.Parse(t, `
 groups: [{name: g, rate: 1gbit}]
 rules: [{name: a, rate: 1pps, burst: 2}, {name: b}, {name: c}, {name: d, match: {dport: "1,2,3,4,5,6,7"}}, {name: old}]`)
-	after := parse(t, `
+	after := policytest.Parse(t, `
 malformed: pass
 groups: [{name: g, rate: 2gbit}]
 rules: [{name: b}, {name: new, match: {proto: udp}, rate: 1mbit}, {name: c}, {name: d, match: {dport: "2,3,4,5,6,7,8"}}, {name: a, rate: 2pps}]`)
@@ -73,8 +57,8 @@ func TestLargeDiffIsShort(t *testing.T) {
 }
 
 func TestCheckRemovedCountsRulesByName(t *testing.T) {
-	before := parse(t, "groups: [{name: g, rate: 1pps}]\nrules: [{name: a}, {name: b}, {name: c}]")
-	after := parse(t, "rules: [{name: c, rate: 1pps}, {name: x}, {name: y}, {name: z}]")
+	before := policytest.Parse(t, "groups: [{name: g, rate: 1pps}]\nrules: [{name: a}, {name: b}, {name: c}]")
+	after := policytest.Parse(t, "rules: [{name: c, rate: 1pps}, {name: x}, {name: y}, {name: z}]")
 	if err := CheckRemoved(before, after, 2); err != nil {
 		t.Error(err)
 	}
@@ -86,7 +70,7 @@ func TestCheckRemovedCountsRulesByName(t *testing.T) {
 func TestDiffOfLists(t *testing.T) {
 	before := &policy.Policy{Lists: []policy.List{{Name: "old"}, {Name: "same"}, {Name: "moved", File: "a"}}}
 	after := &policy.Policy{Lists: []policy.List{{Name: "moved", File: "b"}, {Name: "new"}, {Name: "same", Entries: []netip.Prefix{host(1)}}}}
-	wantLines(t, Lines(before, after, Brief), "- list old", "~ list moved: file a -> b", "+ list new")
+	policytest.WantLines(t, Lines(before, after, Brief), "- list old", "~ list moved: file a -> b", "+ list new")
 }
 
 func TestMovesThatChangeNoVerdictComeLast(t *testing.T) {
@@ -96,7 +80,7 @@ func TestMovesThatChangeNoVerdictComeLast(t *testing.T) {
 	}
 	after := before.Clone()
 	rand.New(rand.NewPCG(1, 2)).Shuffle(len(after.Rules), func(i, j int) { after.Rules[i], after.Rules[j] = after.Rules[j], after.Rules[i] })
-	dns := parse(t, "rules: [{name: dns, match: {dst: 10.0.0.7, dport: 53}}]").Rules
+	dns := policytest.Parse(t, "rules: [{name: dns, match: {dst: 10.0.0.7, dport: 53}}]").Rules
 	before.Rules, after.Rules = slices.Concat(dns, before.Rules), slices.Concat(after.Rules, dns)
 
 	brief, full := Lines(before, after, Brief), Lines(before, after, Full)
@@ -117,7 +101,7 @@ func TestSweepFindsTheCrossingsThatAScanFinds(t *testing.T) {
 	}
 	var pool []policy.Rule
 	for i, m := range matches {
-		pool = append(pool, parse(t, fmt.Sprintf("rules: [{name: r%d, match: {%s}}]", i, m)).Rules...)
+		pool = append(pool, policytest.Parse(t, fmt.Sprintf("rules: [{name: r%d, match: {%s}}]", i, m)).Rules...)
 	}
 	for range 300 {
 		var lists [2][]policy.Rule
@@ -143,7 +127,7 @@ func TestSweepFindsTheCrossingsThatAScanFinds(t *testing.T) {
 }
 
 func TestFullDiffHasEveryItem(t *testing.T) {
-	after := parse(t, `rules: [{name: a, match: {dport: "1,2,3,4,5,6,7,8"}}]`)
-	wantLines(t, Lines(&policy.Policy{}, after, Brief), "dport 1,2,3,4,5,6 and 2 more")
-	wantLines(t, Lines(&policy.Policy{}, after, Full), "dport 1,2,3,4,5,6,7,8")
+	after := policytest.Parse(t, `rules: [{name: a, match: {dport: "1,2,3,4,5,6,7,8"}}]`)
+	policytest.WantLines(t, Lines(&policy.Policy{}, after, Brief), "dport 1,2,3,4,5,6 and 2 more")
+	policytest.WantLines(t, Lines(&policy.Policy{}, after, Full), "dport 1,2,3,4,5,6,7,8")
 }

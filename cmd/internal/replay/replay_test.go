@@ -15,6 +15,7 @@ import (
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/bedtest"
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/policytest"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -24,13 +25,6 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
-}
-
-func parse(t *testing.T, text string) *policy.Policy {
-	t.Helper()
-	p, err := policy.Parse("policy", strings.NewReader(text))
-	must(t, err)
-	return p
 }
 
 func newKernel(t *testing.T, p *policy.Policy) Engine {
@@ -83,7 +77,7 @@ func expectInSummary(t *testing.T, r *Replay, packets *capture.Reader, wanted ..
 }
 
 func TestTheWorstLoserShowsThroughASpoofedFlood(t *testing.T) {
-	p := parse(t, "rules: [{name: all, rate: 1/hour, burst: 2}]")
+	p := policytest.Parse(t, "rules: [{name: all, rate: 1/hour, burst: 2}]")
 	onBothEngines(t, p, func(t *testing.T, engine Engine) {
 		expectInSummary(t, &Replay{Policy: p, Engine: engine}, flood(t, 80_000, 42),
 			"80,000 packets, 80 MB", "2 would pass (0 marked) and 79,998 be dropped",
@@ -92,13 +86,13 @@ func TestTheWorstLoserShowsThroughASpoofedFlood(t *testing.T) {
 }
 
 func TestAShortSnapLengthIsBlamed(t *testing.T) {
-	p := parse(t, "rules: [{name: all, rate: 1pps}]")
+	p := policytest.Parse(t, "rules: [{name: all, rate: 1pps}]")
 	onBothEngines(t, p, func(t *testing.T, engine Engine) {
 		expectInSummary(t, &Replay{Policy: p, Engine: engine}, flood(t, 3, 36), "3 packets counted as malformed had been cut by the snap length")
 	})
 }
 
 func TestOverflowIsPointedOut(t *testing.T) {
-	p := parse(t, "rules: [{name: each, per: src, max-flows: 8, rate: 1/hour}]")
+	p := policytest.Parse(t, "rules: [{name: each, per: src, max-flows: 8, rate: 1/hour}]")
 	expectInSummary(t, &Replay{Policy: p, Engine: newKernel(t, p)}, flood(t, 1000, 42), "each had no room for the flows of")
 }

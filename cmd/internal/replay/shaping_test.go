@@ -8,10 +8,11 @@ import (
 	"testing"
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/policytest"
 )
 
 func TestShapedPacketsAreWrittenAsTheyDepart(t *testing.T) {
-	p := parse(t, "rules: [{name: bulk, per: src, rate: 3kpps, burst: 1, exceed: delay, queue: fifo, max-delay: 1ms}]")
+	p := policytest.Parse(t, "rules: [{name: bulk, per: src, rate: 3kpps, burst: 1, exceed: delay, queue: fifo, max-delay: 1ms}]")
 	onBothEngines(t, p, func(t *testing.T, engine Engine) {
 		var trace, file, svg, summary bytes.Buffer
 		packets := flood(t, 10, 42)

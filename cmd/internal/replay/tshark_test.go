@@ -13,6 +13,7 @@ import (
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
 	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/bedtest"
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/policytest"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -73,7 +74,7 @@ func predict(t *testing.T, path string) (p *policy.Policy, trace string) {
 		}
 		lines = append(lines, fmt.Sprintf("%d r%d conform pass\n", len(lines)+1, slices.Index(matches, match)))
 	}
-	return parse(t, "rules:\n"+strings.Join(rules, "\n")), strings.Join(lines, "")
+	return policytest.Parse(t, "rules:\n"+strings.Join(rules, "\n")), strings.Join(lines, "")
 }
 
 func matchOf(t *testing.T, f map[string]string) string {

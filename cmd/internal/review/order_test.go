@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/policytest"
 	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -49,7 +50,7 @@ func TestHiding(t *testing.T) {
 		{"fragment: false", "dport: 53", false},
 		{"fragment: true", "dport: 53, fragment: true", true},
 	} {
-		rules := parse(t, fmt.Sprintf("rules: [{name: a, match: {%s}}, {name: b, match: {%s}}]", c.first, c.second)).Rules
+		rules := policytest.Parse(t, fmt.Sprintf("rules: [{name: a, match: {%s}}, {name: b, match: {%s}}]", c.first, c.second)).Rules
 		found := strings.Join(Warnings(&policy.Policy{Rules: rules}, Ethernet), "")
 		got := [...]bool{strings.Contains(found, "a hides it"), FirstHider(rules[:1], &rules[1].Match) == 0, len(orderLines(rules, 0)) == 1}
 		if got != [...]bool{c.hides, c.hides, c.hides} {
@@ -112,8 +113,8 @@ func TestSearchGetsThroughTheLargestPolicy(t *testing.T) {
 	}
 	rules[199_997].Match = rules[123_456].Match
 	rules[199_998].Match.Dst[0] = host(150_000)
-	rules[199_999] = parse(t, "rules: [{name: ban, match: {src: 192.0.2.1, dst: 10.3.0.0/24}, conform: drop}]").Rules[0]
-	wantLines(t, Warnings(&policy.Policy{Rules: rules}, Ethernet),
+	rules[199_999] = policytest.Parse(t, "rules: [{name: ban, match: {src: 192.0.2.1, dst: 10.3.0.0/24}, conform: drop}]").Rules[0]
+	policytest.WantLines(t, Warnings(&policy.Policy{Rules: rules}, Ethernet),
 		"r199997 never matches, because the earlier rule r123456", "dst 10.2.73.240 of rule r199998 never matches, because the earlier rule r150000",
 		"rule ban drops, but the wider rule r196608 comes")
 }
@@ -193,12 +194,12 @@ func orderLines(rules []policy.Rule, at int) []string {
 }
 
 func TestOrderOfARuleThatWasSet(t *testing.T) {
-	rules := parse(t, `rules: [{name: web, match: {proto: tcp, dport: 80}}, {name: dns, match: {proto: udp, dport: 53}},
+	rules := policytest.Parse(t, `rules: [{name: web, match: {proto: tcp, dport: 80}}, {name: dns, match: {proto: udp, dport: 53}},
   {name: ntp, match: {proto: udp, sport: 123}}, {name: ban, match: {src: 192.0.2.1}, conform: drop}, {name: late, match: {src: 192.0.2.1, dscp: ef}}]`).Rules
-	wantLines(t, orderLines(rules, 1))
-	wantLines(t, orderLines(rules, 2), "note: the earlier rule dns takes some of the packets that ntp matches: if ntp should have them, set it with --first")
-	wantLines(t, orderLines(rules, 3), "late never matches", "rule ban drops, but the wider rule web", "note: the earlier rules web, dns and ntp take some")
-	wantLines(t, orderLines(rules, 4), "late never matches")
+	policytest.WantLines(t, orderLines(rules, 1))
+	policytest.WantLines(t, orderLines(rules, 2), "note: the earlier rule dns takes some of the packets that ntp matches: if ntp should have them, set it with --first")
+	policytest.WantLines(t, orderLines(rules, 3), "late never matches", "rule ban drops, but the wider rule web", "note: the earlier rules web, dns and ntp take some")
+	policytest.WantLines(t, orderLines(rules, 4), "late never matches")
 }
 
 func TestListsAndMACsNameSendersToo(t *testing.T) {
@@ -241,7 +242,7 @@ func TestSetTellsOfAnAddressThatTwoRulesHave(t *testing.T) {
 		{"dst: 10.0.0.1", "dst: [10.0.0.0/24, '::1']", ""},
 		{"dst: 10.0.0.1, dport: 22", "dst: [10.0.0.1, 10.0.0.2]", ""},
 	} {
-		rules := parse(t, fmt.Sprintf("rules: [{name: a, match: {%s}, rate: 1mbit}, {name: b, match: {%s}, rate: 2mbit}]", c.first, c.second)).Rules
+		rules := policytest.Parse(t, fmt.Sprintf("rules: [{name: a, match: {%s}, rate: 1mbit}, {name: b, match: {%s}, rate: 2mbit}]", c.first, c.second)).Rules
 		for at := range rules {
 			if got, _ := OrderOf(rules, at); len(got) != min(len(c.want), 1) || !strings.Contains(strings.Join(got, ""), c.want) {
 				t.Errorf("setting %s of {%s} and {%s}: got %q, want %q", rules[at].Name, c.first, c.second, got, c.want)

@@ -4,35 +4,18 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/policytest"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
 
-func parse(t *testing.T, text string) *policy.Policy {
-	t.Helper()
-	p, err := policy.Parse("f", strings.NewReader(text))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return p
-}
-
-// wantLines wants each line to hold its phrase.
-func wantLines(t *testing.T, lines []string, phrases ...string) {
-	t.Helper()
-	if !slices.EqualFunc(lines, phrases, strings.Contains) {
-		t.Errorf("got %q, want %q", lines, phrases)
-	}
-}
-
 // wantWarning wants one warning with a phrase, or none if that is empty.
 func wantWarning(t *testing.T, text string, link Link, phrase string) {
 	t.Helper()
-	if got := Warnings(parse(t, text), link); len(got) != min(len(phrase), 1) || !strings.Contains(strings.Join(got, ""), phrase) {
+	if got := Warnings(policytest.Parse(t, text), link); len(got) != min(len(phrase), 1) || !strings.Contains(strings.Join(got, ""), phrase) {
 		t.Errorf("%s: got %q, want %q", text, got, phrase)
 	}
 }
@@ -65,7 +48,7 @@ func TestWarnings(t *testing.T) {
 	} {
 		wantWarning(t, c.text, c.link, c.want)
 	}
-	wantLines(t, Warnings(&policy.Policy{Rules: []policy.Rule{{Name: "a", Per: policy.FlowKey{SrcMAC: true}}}}, tunnel), "a needs a MAC address")
+	policytest.WantLines(t, Warnings(&policy.Policy{Rules: []policy.Rule{{Name: "a", Per: policy.FlowKey{SrcMAC: true}}}}, tunnel), "a needs a MAC address")
 }
 
 func TestFragmentNote(t *testing.T) {
@@ -80,7 +63,7 @@ func TestFragmentNote(t *testing.T) {
 		"{name: web, match: {proto: tcp, dport: 80}, rate: 1mbit}": false,
 		"{name: free, match: {proto: udp, dport: 53}}":             false,
 	} {
-		if got := fragmentNote(parse(t, "rules: ["+rules+"]")); (got != "") != want {
+		if got := fragmentNote(policytest.Parse(t, "rules: ["+rules+"]")); (got != "") != want {
 			t.Errorf("%s: got %q", rules, got)
 		}
 	}
@@ -195,44 +178,44 @@ func TestMistakesAcrossLevels(t *testing.T) {
 }
 
 func TestGuaranteesAddUpThroughEightLevels(t *testing.T) {
-	p := parse(t, "groups: [{name: g0, rate: 10mbit}]\nrules: [{name: a, match: {dport: 1}, parent: g0, guarantee: 8mbit}, {name: b, parent: g0, guarantee: 8mbit}]")
+	p := policytest.Parse(t, "groups: [{name: g0, rate: 10mbit}]\nrules: [{name: a, match: {dport: 1}, parent: g0, guarantee: 8mbit}, {name: b, parent: g0, guarantee: 8mbit}]")
 	for level := 1; level < 8; level++ {
 		p.Groups = append(p.Groups, policy.Rule{Name: fmt.Sprint("g", level), Rate: p.Groups[0].Rate, Parent: p.Groups[level-1].Name})
 	}
 	p.Rules[1].Parent = "g7"
-	wantLines(t, Warnings(p, Ethernet), "under group g0, of a and b, add up to 160%")
+	policytest.WantLines(t, Warnings(p, Ethernet), "under group g0, of a and b, add up to 160%")
 }
 
 func TestRuleWarningsKeepToOneRule(t *testing.T) {
-	p := parse(t, `
+	p := policytest.Parse(t, `
 groups: [{name: g, rate: 20mbit}, {name: new, rate: 1pps}]
 rules:
   - {name: fast, match: {dport: 1}, rate: 50mbit, parent: g}
   - {name: sure, match: {dport: 2}, guarantee: 30mbit, parent: g}
   - {name: fine, rate: 1mbit, parent: g}`)
-	wantLines(t, RuleWarnings(p, "fast", Ethernet), "fast can never reach")
-	wantLines(t, RuleWarnings(p, "sure", Ethernet), "under group g")
-	wantLines(t, RuleWarnings(p, "g", Ethernet), "fast can never reach", "under group g")
-	wantLines(t, RuleWarnings(p, "fine", Ethernet))
-	wantLines(t, RuleWarnings(p, "new", Ethernet))
+	policytest.WantLines(t, RuleWarnings(p, "fast", Ethernet), "fast can never reach")
+	policytest.WantLines(t, RuleWarnings(p, "sure", Ethernet), "under group g")
+	policytest.WantLines(t, RuleWarnings(p, "g", Ethernet), "fast can never reach", "under group g")
+	policytest.WantLines(t, RuleWarnings(p, "fine", Ethernet))
+	policytest.WantLines(t, RuleWarnings(p, "new", Ethernet))
 }
 
 func TestRepeatedMistakeIsToldOnce(t *testing.T) {
-	p := parse(t, "groups: [{name: g, rate: 20mbit}]\nrules: [{name: r, rate: 50mbit, parent: g}]")
+	p := policytest.Parse(t, "groups: [{name: g, rate: 20mbit}]\nrules: [{name: r, rate: 50mbit, parent: g}]")
 	group, rule := p.Groups[0], p.Rules[0]
 	p.Groups, p.Rules = nil, nil
 	for i := range 5000 {
 		group.Name, rule.Name, rule.Parent, rule.Match.Dst = fmt.Sprint("g", i), fmt.Sprint("r", i), fmt.Sprint("g", i), []netip.Prefix{host(i)}
 		p.Groups, p.Rules = append(p.Groups, group), append(p.Rules, rule)
 	}
-	wantLines(t, Warnings(p, Ethernet), "(5,000 times in all: also r1, r2, r3 and 4,996 more)")
+	policytest.WantLines(t, Warnings(p, Ethernet), "(5,000 times in all: also r1, r2, r3 and 4,996 more)")
 
 	// One more mistake of the kind, with another cause, is not lost among them.
 	for i := range p.Rules[:4999] {
 		p.Rules[i].Parent = "g0"
 	}
 	p.Groups = append(p.Groups[:1], group)
-	wantLines(t, Warnings(p, Ethernet), "(4,999 times", "r4999 can never reach")
+	policytest.WantLines(t, Warnings(p, Ethernet), "(4,999 times", "r4999 can never reach")
 }
 
 func TestCostlyPolicies(t *testing.T) {
@@ -258,10 +241,10 @@ func TestCostlyPolicies(t *testing.T) {
 			v.Rules[i] = policy.Rule{Name: name, Match: c.match(i)}
 		}
 		v.checkTangle()
-		wantLines(t, v.lines(), c.want...)
+		policytest.WantLines(t, v.lines(), c.want...)
 	}
 
-	p := parse(t, "rules: [{name: small, per: src, rate: 1pps}, {name: none}, {name: large, per: src, rate: 1pps, max-flows: 16000000}]")
-	wantLines(t, MemoryWarnings(p, 1<<30))
-	wantLines(t, MemoryWarnings(p, 3<<29), "takes 1.5 GiB of kernel memory, even with no traffic: lower max-flows in large and small,")
+	p := policytest.Parse(t, "rules: [{name: small, per: src, rate: 1pps}, {name: none}, {name: large, per: src, rate: 1pps, max-flows: 16000000}]")
+	policytest.WantLines(t, MemoryWarnings(p, 1<<30))
+	policytest.WantLines(t, MemoryWarnings(p, 3<<29), "takes 1.5 GiB of kernel memory, even with no traffic: lower max-flows in large and small,")
 }
