@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xdp-policer/policer/internal/cidr"
 	"github.com/xdp-policer/policer/loader/internal/instance"
 	"github.com/xdp-policer/policer/loader/internal/lists"
 	"github.com/xdp-policer/policer/policy"
@@ -58,26 +59,35 @@ func entriesFor(prefixes []netip.Prefix, lifetime time.Duration) []ListEntry {
 
 // toStore checks entries, and starts their times.
 func toStore(entries []ListEntry) ([]lists.Entry, error) {
-	now, stored, prefixes := kernelNow(), make([]lists.Entry, len(entries)), make([]netip.Prefix, len(entries))
+	now, stored := kernelNow(), make([]lists.Entry, len(entries))
 	for i, e := range entries {
-		switch stored[i].Prefix, prefixes[i] = e.Prefix, e.Prefix; {
-		case e.ExpiresIn < 0:
+		if e.ExpiresIn < 0 {
 			return nil, invalidf("the time for which to add, %v, is negative", e.ExpiresIn)
-		case e.ExpiresIn > 0:
+		}
+		if err := checkPrefixes(e.Prefix); err != nil {
+			return nil, err
+		}
+		stored[i].Prefix = e.Prefix
+		if e.ExpiresIn > 0 {
 			stored[i].Until = now + uint64(e.ExpiresIn)
 		}
 	}
-	return stored, checkPrefixes(prefixes)
+	return stored, nil
 }
 
-func checkPrefixes(prefixes []netip.Prefix) error {
-	return (&policy.Policy{Lists: []policy.List{{Name: "list", Entries: prefixes}}}).Validate()
+func checkPrefixes(prefixes ...netip.Prefix) error {
+	for _, p := range prefixes {
+		if err := cidr.Check(p); err != nil {
+			return &policy.Error{Key: "lists", Message: err.Error()}
+		}
+	}
+	return nil
 }
 
 // RemoveFromList takes those very prefixes out of a list. It returns the wider
 // entries through which some of them go on matching.
 func RemoveFromList(device, list string, prefixes []netip.Prefix) (covering []ListEntry, err error) {
-	if err := checkPrefixes(prefixes); err != nil {
+	if err := checkPrefixes(prefixes...); err != nil {
 		return nil, err
 	}
 	err = editList(device, list, func(s *lists.Set, i int, at lists.Place) error {

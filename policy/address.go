@@ -7,6 +7,8 @@ import (
 	"sort"
 	"strconv"
 	"strings"
+
+	"github.com/xdp-policer/policer/internal/cidr"
 )
 
 // addresses is the value of src or dst.
@@ -30,7 +32,7 @@ var addressSyntax = syntax[addresses]{
 		}
 		text := make([]byte, 0, 16*len(a.prefixes))
 		for _, p := range a.prefixes {
-			text = append(appendPrefix(text, p), ',')
+			text = append(cidr.Append(text, p), ',')
 		}
 		for _, name := range a.lists {
 			text = append(text, "@"+name+","...)
@@ -53,7 +55,7 @@ func (a *addresses) add(item string) (err *Error) {
 		return err
 	}
 	// Validate has the last word on all of ::ffff:0:0/96, which a stored policy may hold.
-	if last := a.prefixes[len(a.prefixes)-1]; last != allMapped {
+	if last := a.prefixes[len(a.prefixes)-1]; last != cidr.AllMapped {
 		err = checkPrefix(last)
 	}
 	if len(a.prefixes) > maxPrefixes {
@@ -130,26 +132,11 @@ func lastOf(p netip.Prefix) netip.Addr {
 	return last
 }
 
-var allMapped = netip.MustParsePrefix("::ffff:0:0/96")
-
 func checkPrefix(p netip.Prefix) *Error {
-	switch {
-	case !p.IsValid():
-		return errorf("a prefix is not valid: give it an address and a length")
-	case p != p.Masked():
-		return errorf("%s has bits set after its prefix: write %s for the network or %s for the host", p, p.Masked(), p.Addr())
-	case p.Addr().Is4In6():
-		return errorf("%s is IPv4-mapped, which no IPv4 packet matches: write %s", appendPrefix(nil, p),
-			appendPrefix(nil, netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-allMapped.Bits())))
+	if err := cidr.Check(p); err != nil {
+		return errorf("%v", err)
 	}
 	return nil
-}
-
-func appendPrefix(text []byte, p netip.Prefix) []byte {
-	if p.IsSingleIP() {
-		return p.Addr().AppendTo(text)
-	}
-	return p.AppendTo(text)
 }
 
 // MAC is an Ethernet address.

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/xdp-policer/policer/internal/cidr"
 )
 
 // listLine is the latest line of a list's file.
@@ -53,7 +55,7 @@ func (l *listLine) parse(line string) (err *Error) {
 
 func (l *listLine) clearHostBits(p *netip.Prefix, entry string) *Error {
 	const mostOverwide = 10
-	if p.Addr().Is4In6() && p.Bits() < allMapped.Bits() {
+	if p.Addr().Is4In6() && p.Bits() < cidr.AllMapped.Bits() {
 		return errorf("%s is IPv4-mapped, which no IPv4 packet matches: write it as IPv4", quote(entry))
 	}
 	isWide := p.Bits() < 4 || p.Addr().Is6() && p.Bits() < 8

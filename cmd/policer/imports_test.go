@@ -13,7 +13,7 @@ const module = "github.com/xdp-policer/policer/"
 // that holds it, and imports nothing from a later one. The binaries come before
 // dev, so nothing under it can reach them.
 var layers = []string{
-	"internal/parallel", "policy", "internal", "policy/model", "loader/internal", "loader",
+	"internal/parallel", "internal/cidr", "policy", "internal", "policy/model", "loader/internal", "loader",
 	"cmd/internal", "cmd/internal/cli", "cmd", "cmd/internal/dev",
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/internal/cidr"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -234,7 +235,7 @@ func writeEntries(w io.Writer, entries []loader.ListEntry, asJSON bool) error {
 		fmt.Fprint(out, "[")
 	}
 	for i, e := range entries {
-		prefix, seconds := report.AppendPrefix(nil, e.Prefix), int64(math.Ceil(e.ExpiresIn.Seconds()))
+		prefix, seconds := cidr.Append(nil, e.Prefix), int64(math.Ceil(e.ExpiresIn.Seconds()))
 		if asJSON && i > 0 {
 			fmt.Fprint(out, ",\n ")
 		}

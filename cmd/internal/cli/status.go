@@ -9,6 +9,7 @@ import (
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/cmd/internal/status"
+	"github.com/xdp-policer/policer/internal/cidr"
 	"github.com/xdp-policer/policer/loader"
 )
 
@@ -96,7 +97,7 @@ func completeRulesAddresses(_ *cobra.Command, args []string, typed string) ([]st
 	for _, hook := range hooks {
 		for _, r := range policyOn([]string{hook}).Rules {
 			for _, p := range slices.Concat(r.Match.Src, r.Match.Dst) {
-				addresses = append(addresses, string(report.AppendPrefix(nil, p)))
+				addresses = append(addresses, string(cidr.Append(nil, p)))
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/internal/cidr"
 	"github.com/xdp-policer/policer/policy"
 	"github.com/xdp-policer/policer/policy/model"
 )
@@ -90,7 +91,7 @@ func (f *Flow) appendJSON(b []byte) []byte {
 	prefix := func(name string, p netip.Prefix) {
 		if p.IsValid() {
 			member(name)
-			b = append(report.AppendPrefix(append(b, '"'), p), '"')
+			b = append(cidr.Append(append(b, '"'), p), '"')
 		}
 	}
 	number := func(name string, used bool, n uint32) {

@@ -1,10 +1,10 @@
 package report
 
 import (
-	"net/netip"
 	"strconv"
 	"sync"
 
+	"github.com/xdp-policer/policer/internal/cidr"
 	"github.com/xdp-policer/policer/policy"
 	"github.com/xdp-policer/policer/policy/model"
 )
@@ -19,19 +19,11 @@ var protoNames = sync.OnceValue(func() (names [256]string) {
 // Proto names an IP protocol as a policy does.
 func Proto(number uint8) string { return protoNames()[number] }
 
-// AppendPrefix writes a prefix, or a bare address if it is one host.
-func AppendPrefix(text []byte, p netip.Prefix) []byte {
-	if p.IsSingleIP() {
-		return p.Addr().AppendTo(text)
-	}
-	return p.AppendTo(text)
-}
-
 // Key names a flow by the fields of its rule's key: "src 192.0.2.9 dport 53".
 func Key(per policy.FlowKey, f model.Flow) string {
 	text := make([]byte, 0, 160)
 	if f.Src.IsValid() {
-		text = AppendPrefix(append(text, " src "...), f.Src)
+		text = cidr.Append(append(text, " src "...), f.Src)
 	} else if !f.Dst.IsValid() && (per.Src.Used || per.Dst.Used) {
 		text = append(text, " (not IP)"...)
 	}
@@ -39,7 +31,7 @@ func Key(per policy.FlowKey, f model.Flow) string {
 		text = strconv.AppendUint(append(text, " sport "...), uint64(f.SrcPort), 10)
 	}
 	if f.Dst.IsValid() {
-		text = AppendPrefix(append(text, " dst "...), f.Dst)
+		text = cidr.Append(append(text, " dst "...), f.Dst)
 	}
 	if per.DstPort {
 		text = strconv.AppendUint(append(text, " dport "...), uint64(f.DstPort), 10)

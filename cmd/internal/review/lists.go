@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/internal/cidr"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -40,7 +40,7 @@ func LockoutWarnings(l *policy.List, device string, lifelines []Lifeline) (lines
 		}
 		lines = append(lines, fmt.Sprintf("list %s drops packets, and its entry %s covers the %s of %s, %s, which can cut this host off: "+
 			"leave that entry out, or pass those addresses in an earlier rule",
-			l.Name, report.AppendPrefix(nil, entry), line.What, device, report.AppendPrefix(nil, line.Prefix)))
+			l.Name, cidr.Append(nil, entry), line.What, device, cidr.Append(nil, line.Prefix)))
 	}
 	return lines[:min(len(lines), mostCauses)]
 }

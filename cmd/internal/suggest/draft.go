@@ -13,6 +13,7 @@ import (
 
 	"github.com/xdp-policer/policer/cmd/internal/capture"
 	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/internal/cidr"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -117,7 +118,7 @@ func (d *Draft) add(s *service, span time.Duration) error {
 
 	rule.Rate, rule.Burst = roundUp(max(sourceHeadroom*s.sourcePeak, leastSource)), policy.Burst{Time: time.Second}
 	if s.sourcePeak > 0 {
-		d.comment(rule.Name, "Measured: the busiest source, %s, sent %s in a second.", report.AppendPrefix(nil, s.busiest), english.Plural(int(s.sourcePeak), noun, ""))
+		d.comment(rule.Name, "Measured: the busiest source, %s, sent %s in a second.", cidr.Append(nil, s.busiest), english.Plural(int(s.sourcePeak), noun, ""))
 	}
 	switch {
 	case total.Rate.Unit == policy.Packets && report.PerSecond(total.Rate) < report.PerSecond(rule.Rate):

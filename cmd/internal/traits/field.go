@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/internal/cidr"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -70,7 +71,7 @@ func Source(width int) Field {
 		if !p.Src.IsValid() {
 			return ""
 		}
-		return string(report.AppendPrefix(nil, netip.PrefixFrom(p.Src, sourceBits[width][p.Src.BitLen()/128]).Masked()))
+		return string(cidr.Append(nil, netip.PrefixFrom(p.Src, sourceBits[width][p.Src.BitLen()/128]).Masked()))
 	}
 }
 
