@@ -18,6 +18,11 @@ func (l Listing) FollowsFrom(other Listing) bool {
 	return follows(l.Src, other.Src) && follows(l.Dst, other.Dst)
 }
 
+// NamesList reports whether m has a list in its src or dst.
+func NamesList(m *policy.Match, list string) bool {
+	return slices.Contains(m.SrcLists, list) || slices.Contains(m.DstLists, list)
+}
+
 // choice is one of the ways to meet src or dst.
 type choice struct {
 	prefixes []netip.Prefix

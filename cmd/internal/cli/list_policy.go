@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -51,7 +52,7 @@ func removeList(p *policy.Policy, name string) error {
 		return err
 	}
 	for _, r := range p.Rules {
-		if slices.Contains(r.Match.SrcLists, name) || slices.Contains(r.Match.DstLists, name) {
+		if packets.NamesList(&r.Match, name) {
 			return usagef("rule %s matches the list %s: delete that first, or change its match", r.Name, name)
 		}
 		if r.BanInto == name {

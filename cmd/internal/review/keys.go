@@ -131,14 +131,8 @@ func (v *reviewer) checkUnmatchable(r *policy.Rule) {
 }
 
 func (v *reviewer) checkLists() {
-	named := map[string]bool{}
-	for i := range v.Rules {
-		for _, name := range slices.Concat(v.Rules[i].Match.SrcLists, v.Rules[i].Match.DstLists) {
-			named[name] = true
-		}
-	}
 	for _, l := range v.Lists {
-		if !named[l.Name] {
+		if !slices.ContainsFunc(v.Rules, func(r policy.Rule) bool { return packets.NamesList(&r.Match, l.Name) }) {
 			v.add(&policy.Rule{Name: l.Name}, nil, `list %s has no effect, because no rule names it: match it with src: "@%[1]s", or remove it`, l.Name)
 		}
 	}

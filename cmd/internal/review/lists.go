@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/xdp-policer/policer/internal/cidr"
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -49,7 +50,7 @@ func LockoutWarnings(l *policy.List, device string, lifelines []Lifeline) (lines
 func DropsListed(p *policy.Policy, list string) bool {
 	for i := range p.Rules {
 		r := &p.Rules[i]
-		if r.Conform.Do == policy.Drop && !r.Observe && (slices.Contains(r.Match.SrcLists, list) || slices.Contains(r.Match.DstLists, list)) {
+		if r.Conform.Do == policy.Drop && !r.Observe && packets.NamesList(&r.Match, list) {
 			return true
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -43,7 +44,7 @@ func (a Address) isNamedBy(m *policy.Match, lists []string) bool {
 		return slices.Contains(m.SrcMAC, a.mac) || slices.Contains(m.DstMAC, a.mac)
 	}
 	return slices.ContainsFunc(m.Src, a.prefix.Overlaps) || slices.ContainsFunc(m.Dst, a.prefix.Overlaps) ||
-		slices.ContainsFunc(lists, func(name string) bool { return slices.Contains(m.SrcLists, name) || slices.Contains(m.DstLists, name) })
+		slices.ContainsFunc(lists, func(name string) bool { return packets.NamesList(m, name) })
 }
 
 // hasBucketIn reports whether the address tells which buckets of a level with some key are its own.
@@ -65,8 +66,12 @@ func (a Address) owns(f loader.Flow, per policy.FlowKey) bool {
 	return per.SrcMAC && f.SrcMAC == a.mac || per.DstMAC && f.DstMAC == a.mac
 }
 
+// listsOn has to read a list whole, so it passes over those that could select no rule.
 func (a Address) listsOn(p *loader.Policer) (names []string, err error) {
 	for _, l := range p.Policy.Lists {
+		if !a.prefix.IsValid() || !slices.ContainsFunc(p.Policy.Rules, func(r policy.Rule) bool { return packets.NamesList(&r.Match, l.Name) }) {
+			continue
+		}
 		entries, err := p.ListEntries(l.Name)
 		if err != nil {
 			return nil, err

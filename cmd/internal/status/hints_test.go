@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdp-policer/policer/cmd/internal/dev/testbed/policytest"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -55,6 +56,23 @@ func TestLoadIsTheShareOfTheRateThatPasses(t *testing.T) {
 		l := newLevel(&r, policy.Counter{Packets: 1000, Bytes: 500_000}, 500*time.Millisecond)
 		if got := strings.Join(l.row()[1:3], " "); got != want {
 			t.Errorf("at %s: got %q, want %q", rate, got, want)
+		}
+	}
+}
+
+// The view is of no policer, so reading a list would panic.
+func TestListsThatCanSelectNoRuleAreNotRead(t *testing.T) {
+	for address, rules := range map[string]string{
+		"192.0.2.1":         "rules: [{name: a, match: {dport: 53}}]",
+		"00:00:5e:00:53:01": `rules: [{name: a, match: {src: "@blocked"}}]`,
+	} {
+		a, err := ParseAddress(address)
+		if err != nil {
+			t.Fatal(err)
+		}
+		view := &loader.Policer{Policy: policytest.Parse(t, "lists: [{name: blocked}]\n"+rules)}
+		if names, err := a.listsOn(view); names != nil || err != nil {
+			t.Errorf("%s: got %q, %v", address, names, err)
 		}
 	}
 }
