@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -76,7 +77,8 @@ func (r *listReader) readFile(l *List, dir string) (err error) {
 			return err
 		}
 	}
-	file, err := os.Open(l.File)
+	// Opening a pipe would otherwise wait for a writer.
+	file, err := os.OpenFile(l.File, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		return keyErrorf("lists", "%s has no file %q: a relative path starts at the policy file's folder", l.Name, l.File)
 	}
@@ -84,7 +86,16 @@ func (r *listReader) readFile(l *List, dir string) (err error) {
 		return err
 	}
 	defer file.Close()
-	return r.read(l, l.File, file)
+	before := r.bytes
+	if err := r.read(l, l.File, file); err != nil || r.bytes > before {
+		return err
+	}
+	// A pipe without a writer reads as an empty file, which would empty the list.
+	info, err := file.Stat()
+	if err == nil && info.Mode().Type() == fs.ModeNamedPipe {
+		return keyErrorf("lists", "the file %q of %s is a pipe that nothing writes to: name a regular file, or pipe the entries into 'policer list load'", l.File, l.Name)
+	}
+	return err
 }
 
 func (r *listReader) read(l *List, name string, text io.Reader) error {

@@ -1,10 +1,12 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 	"unicode/utf16"
@@ -131,4 +133,25 @@ func TestReadListsStartsAtThePolicysFolder(t *testing.T) {
 	}
 	p.Lists[1].File = "b.txt"
 	wantError(t, "a missing file", p.ReadLists(dir), "b has no file")
+}
+
+func TestReadListsTakesAPipeOnlyWithAWriter(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "feed")
+	if err := syscall.Mkfifo(path, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	p := &Policy{Lists: []List{{Name: "a", File: path}}}
+	wantError(t, "no writer", p.ReadLists("."), "a pipe that nothing writes to")
+
+	writer, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	read := make(chan error)
+	go func() { read <- p.ReadLists(".") }()
+	// This is more than a pipe holds, so the reader has it open before the writer ends.
+	_, err = writer.WriteString(strings.Repeat("192.0.2.1\n", 200_000))
+	if err := errors.Join(err, writer.Close(), <-read); err != nil || len(p.Lists[0].Entries) != 1 {
+		t.Errorf("with a writer: got %v, %v", p.Lists[0].Entries, err)
+	}
 }
