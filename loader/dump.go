@@ -57,6 +57,8 @@ type Sample struct {
 // Dump follows the packets on a hook, through changes of policy. It changes no
 // verdict, and ends with its process. It is not safe for concurrent use.
 type Dump struct {
+	// Device.Observing is as of the samples that Next returned last. While it is
+	// set, their Dropped and Delayed tell only what would have happened.
 	Device Device
 
 	options DumpOptions
@@ -97,6 +99,7 @@ func StartDump(device string, o DumpOptions) (_ *Dump, err error) {
 		d.Close()
 		return nil, err
 	}
+	d.Device.Observing = d.site.current.Observes()
 	return d, nil
 }
 
@@ -134,6 +137,7 @@ func (d *Dump) open() (err error) {
 // Next returns the samples of about a tenth of a second, in order of time. Once
 // ctx is done, it returns the last of them with [io.EOF].
 func (d *Dump) Next(ctx context.Context) ([]Sample, error) {
+	d.Device.Observing = d.site.current.Observes()
 	if ctx.Err() != nil {
 		taken, err := d.sampler.Stop()
 		return d.describe(taken), cmp.Or(err, d.directory.Err, io.EOF)

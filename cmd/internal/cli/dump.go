@@ -79,17 +79,17 @@ func (o *dumpOptions) run(cmd *cobra.Command, device string) (err error) {
 			defer func() { err = errors.Join(err, file.Close()) }()
 			w = file
 		}
-		pcapng, err := dump.NewPcapng(w, source.Device)
+		pcapng, err := dump.NewPcapng(w, &source.Device)
 		if err != nil {
 			return err
 		}
 		outputs = append(outputs, pcapng)
 	}
-	top := dump.NewTop()
+	top := dump.NewTop(&source.Device)
 	if o.top {
 		outputs = append(outputs, top)
 	} else if o.write != "-" {
-		outputs = append(outputs, dump.NewLines(cmd.OutOrStdout()))
+		outputs = append(outputs, dump.NewLines(cmd.OutOrStdout(), &source.Device))
 	}
 	remark(cmd, "%s", o.announcement(source.Device))
 	shown := dump.Source(source)
@@ -108,6 +108,8 @@ func (o *dumpOptions) announcement(d loader.Device) string {
 	text := "listening on " + d.Hook() + " for dropped packets"
 	if o.All {
 		text = "listening on " + d.Hook() + " for all packets"
+	} else if d.Observing {
+		text = "listening on " + d.Hook() + ", which only observes, for packets that would be dropped"
 	}
 	if o.top && o.count == 0 {
 		text += "; Ctrl-C prints what stands out"

@@ -102,7 +102,7 @@ func (o *replayOptions) run(cmd *cobra.Command, policyPath, capturePath string) 
 	if o.trace {
 		r.Trace = out
 	} else if o.asTop {
-		r.Top = dump.NewTop()
+		r.Top = dump.NewTop(&loader.Device{})
 	}
 	result, remarks, err := o.replay(cmd, r, policyPath, capturePath)
 	switch {

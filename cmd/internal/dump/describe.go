@@ -24,12 +24,15 @@ func ruleOf(s *loader.Sample) string {
 }
 
 // cause is the outcome, the level that refused the packet if one did, and its fate.
-func cause(s *loader.Sample) string {
+func cause(s *loader.Sample, on *loader.Device) string {
 	fate := "pass"
 	if s.Dropped {
 		fate = "drop"
 	} else if s.Delayed {
 		fate = "delay"
+	}
+	if on.Observing && fate != "pass" {
+		fate = "would-" + fate
 	}
 	switch {
 	case s.Rule == "":

@@ -37,8 +37,16 @@ func TestLines(t *testing.T) {
 		var text strings.Builder
 		s := dropped(testbed.From("192.0.2.1"))
 		change(&s)
-		if err := show(NewLines(&text), []loader.Sample{s}); err != nil || text.String() != "12:00:00.000001 "+want+"\n" {
+		if err := show(NewLines(&text, &loader.Device{}), []loader.Sample{s}); err != nil || text.String() != "12:00:00.000001 "+want+"\n" {
 			t.Errorf("got %q, %v; want %q", &text, err, want)
+		}
+	}
+}
+
+func TestFatesAreOnlyWouldBeWhileObserving(t *testing.T) {
+	for want, s := range map[string]loader.Sample{"would-drop": {Dropped: true}, "would-delay": {Delayed: true}, "pass": {}} {
+		if got := cause(&s, &loader.Device{Observing: true}); got != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }
@@ -60,7 +68,7 @@ func TestTopTellsFloodsApart(t *testing.T) {
 			return testbed.UDP{Src: netip.MustParseAddr("2001:db8::1"), SrcPort: 123, DstPort: uint16(1 + i)}
 		},
 	} {
-		top := NewTop()
+		top := NewTop(&loader.Device{})
 		for i := range 20_000 {
 			s := dropped(frame(i).Frame())
 			s.OneIn = 16
@@ -96,7 +104,7 @@ func TestRunSaysAtWhatRateItSamples(t *testing.T) {
 	} {
 		var remarks []string
 		var text strings.Builder
-		err := Run(t.Context(), &batches{{1, 1}, {1024}, {}, {1024}, {1}}, count, []Output{NewLines(&text)}, func(s string) { remarks = append(remarks, s) })
+		err := Run(t.Context(), &batches{{1, 1}, {1024}, {}, {1024}, {1}}, count, []Output{NewLines(&text, &loader.Device{})}, func(s string) { remarks = append(remarks, s) })
 		if lines := strings.Count(text.String(), "\n"); err != nil || !slices.Equal(remarks, want) || lines != int(want[len(want)-1][0]-'0') {
 			t.Errorf("count %d: got %d lines, %q, %v; want %q", count, lines, remarks, err, want)
 		}

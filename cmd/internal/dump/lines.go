@@ -12,10 +12,15 @@ import (
 )
 
 // Lines prints a line for each sample.
-type Lines struct{ *bufio.Writer }
+type Lines struct {
+	*bufio.Writer
+	hook *loader.Device
+}
 
 // NewLines writes to w at each Flush.
-func NewLines(w io.Writer) Lines { return Lines{bufio.NewWriterSize(w, 64<<10)} }
+func NewLines(w io.Writer, hook *loader.Device) Lines {
+	return Lines{bufio.NewWriterSize(w, 64<<10), hook}
+}
 
 // Add prints the time, the rule, the cause, the addresses and the length.
 func (l Lines) Add(s *loader.Sample) error {
@@ -32,6 +37,6 @@ func (l Lines) Add(s *loader.Sample) error {
 	if s.Segments > 1 {
 		segments = fmt.Sprintf(" in %d segments", s.Segments)
 	}
-	_, err := fmt.Fprintf(l, "%s %s %s: %s%s length %d%s\n", s.Time.Format("15:04:05.000000"), ruleOf(s), cause(s), protocolOf(p), ends, s.Length, segments)
+	_, err := fmt.Fprintf(l, "%s %s %s: %s%s length %d%s\n", s.Time.Format("15:04:05.000000"), ruleOf(s), cause(s, l.hook), protocolOf(p), ends, s.Length, segments)
 	return err
 }

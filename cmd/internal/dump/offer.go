@@ -23,7 +23,11 @@ func (t *Top) WriteOffer(w io.Writer, device string, p *policy.Policy) error {
 		return err
 	}
 	offer.Rule.Name, offer.Rule.Conform = unusedName(p), policy.Action{Do: policy.Drop}
-	_, err := fmt.Fprintf(w, "\nThis rule takes %s of what the limits dropped%s:\n  %s --first\n", percent(offer.Refused), harm(offer), report.SetCommand(device, offer.Rule))
+	dropped := "dropped"
+	if t.hook.Observing {
+		dropped = "would drop"
+	}
+	_, err := fmt.Fprintf(w, "\nThis rule takes %s of what the limits %s%s:\n  %s --first\n", percent(offer.Refused), dropped, harm(offer), report.SetCommand(device, offer.Rule))
 	return err
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/xdp-policer/policer/cmd/internal/dev/traffic"
 	"github.com/xdp-policer/policer/cmd/internal/dump"
 	"github.com/xdp-policer/policer/cmd/internal/replay"
+	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 	"github.com/xdp-policer/policer/policy/model"
 )
@@ -108,7 +109,7 @@ func (m maker) spread(perSecond int, from, to time.Duration, packet func() traff
 
 func top(t *testing.T, rules string, arrivals ...[]traffic.Arrival) string {
 	p := must(policy.Parse("policy", strings.NewReader(rules)))
-	r := replay.Replay{Policy: p, Engine: must(replay.NewModel(p)), Top: dump.NewTop()}
+	r := replay.Replay{Policy: p, Engine: must(replay.NewModel(p)), Top: dump.NewTop(&loader.Device{})}
 	var text strings.Builder
 	if err := must(r.Run(traffic.Capture(slices.Concat(arrivals...))())).WriteTop(&text, r.Top); err != nil {
 		t.Fatal(err)

@@ -15,13 +15,14 @@ import (
 // Pcapng saves samples, each with a comment that gives its rule and its cause.
 type Pcapng struct {
 	*pcapgo.NgWriter
+	hook  *loader.Device
 	flags *pcapgo.NgEpbFlags
 	// bareInterface is the file's interface for the packets that have no Ethernet header.
 	bareInterface int
 }
 
 // NewPcapng begins a file of the packets on a hook.
-func NewPcapng(w io.Writer, hook loader.Device) (Pcapng, error) {
+func NewPcapng(w io.Writer, hook *loader.Device) (Pcapng, error) {
 	device := pcapgo.NgInterface{Name: strings.ToValidUTF8(hook.Name, "?"), LinkType: layers.LinkTypeRaw, TimestampResolution: 9}
 	if hook.Ethernet {
 		device.LinkType = layers.LinkTypeEthernet
@@ -31,7 +32,7 @@ func NewPcapng(w io.Writer, hook loader.Device) (Pcapng, error) {
 		flags.Direction = pcapgo.NgEpbFlagDirectionOutbound
 	}
 	ng, err := pcapgo.NewNgWriterInterface(w, device, pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "policer dump"}})
-	p := Pcapng{NgWriter: ng, flags: flags}
+	p := Pcapng{NgWriter: ng, hook: hook, flags: flags}
 	// An IFB carries both kinds.
 	if err == nil && hook.Kind == "ifb" {
 		device.LinkType = layers.LinkTypeRaw
@@ -42,7 +43,7 @@ func NewPcapng(w io.Writer, hook loader.Device) (Pcapng, error) {
 
 // Add saves as much of the frame as was taken.
 func (p Pcapng) Add(s *loader.Sample) error {
-	comment := ruleOf(s) + " " + cause(s)
+	comment := ruleOf(s) + " " + cause(s, p.hook)
 	if s.OneIn > 1 {
 		comment += fmt.Sprintf(", sampled 1 in %d", s.OneIn)
 	}

@@ -64,6 +64,7 @@ func zoneContains(wide, narrow string) bool { return strings.HasSuffix(narrow, "
 
 // Top sums samples up, each as the packets that it stands for.
 type Top struct {
+	hook     *loader.Device
 	packets  uint64
 	tables   []*table
 	zones    *table
@@ -72,11 +73,12 @@ type Top struct {
 }
 
 // NewTop has seen nothing.
-func NewTop() *Top {
+func NewTop(hook *loader.Device) *Top {
 	return &Top{
+		hook: hook,
 		tables: []*table{
 			newNestedTable("SOURCE", traits.SourceWidths, traits.Source, networkContains),
-			newTable("RULE", func(s *loader.Sample, _ *traits.Packet) string { return ruleOf(s) + " " + cause(s) }),
+			newTable("RULE", func(s *loader.Sample, _ *traits.Packet) string { return ruleOf(s) + " " + cause(s, hook) }),
 			newTable("DESTINATION", of(traits.Destination)),
 			newTable("PROTOCOL", of(protocolOf)),
 			newTable("SOURCE PORT", of(traits.SourcePort)),

@@ -157,6 +157,11 @@ func (in *Instance) Text() []byte {
 	return record.TextIn(in.Published[in.Stamp.TextOffset:])
 }
 
+// Observes tells that the program enforces nothing.
+func (in *Instance) Observes() bool {
+	return abi.CFeature(in.Stamp.Usage.Features)&abi.CFeatureUSES_OBSERVATION != 0
+}
+
 // Pages returns the heap.
 func (in *Instance) Pages() heap.Pages {
 	return heap.Pages{First: in.Maps[abi.FirstPageMap], List: in.Maps[abi.HeapMap]}

@@ -40,6 +40,28 @@ rules:
 	}
 }
 
+func TestDumpSaysWhatAnObservedPolicyWouldDrop(t *testing.T) {
+	t.Parallel()
+	h, path := newHost(t), file(t, "rules: [{name: block, match: {dport: 9000}, conform: drop}]")
+	h.ok("apply b0 --observe " + path)
+	d, frame := h.startDump("b0"), testbed.UDP{Src: h.newSource()}
+	d.awaitRemark("packets that would be dropped")
+	h.wantPassed(frame, 3, 3)
+	wantTimes(t, d.interrupt().output(), map[string]int{"\n": 3, "block conform would-drop: udp": 3})
+
+	// A dump misses the packets of a new program until it has found that.
+	d = h.startDump("b0 --count 4")
+	h.wantPassed(frame, 3, 3)
+	h.ok("apply b0 " + path)
+	ended := make(chan error, 1)
+	go func() { ended <- d.Wait() }()
+	eventually(t, "the dump sees a drop", func() bool {
+		h.wantPassed(frame, 1, 0)
+		return len(ended) > 0
+	})
+	wantTimes(t, d.ended(<-ended).exits(0).output(), map[string]int{"block conform would-drop: udp": 3, "block conform drop: udp": 1})
+}
+
 func TestAnObservedShaperLeavesTheQdiscAlone(t *testing.T) {
 	t.Parallel()
 	bedtest.Need(t, "tc")
