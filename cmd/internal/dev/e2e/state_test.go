@@ -85,6 +85,27 @@ func TestStateMovesToAnotherHost(t *testing.T) {
 	}
 }
 
+func TestStateOfSeveralDevicesIsSavedOnceAndRestoredToAll(t *testing.T) {
+	t.Parallel()
+	b0, path := newHost(t), filepath.Join(t.TempDir(), "both.state")
+	b1, apply := b0.addLink(), "apply b0,b1 "+file(t, statefulPolicy)
+	b0.ok(apply)
+	b0.earnState()
+	for _, names := range [][2]string{{"b0,b1", "b1"}, {"b1", "b1,b0"}} {
+		b0.ok("save " + names[0] + " " + path)
+		b0.ok("detach b0,b1")
+		b0.ok(apply)
+		wantPhrases(t, b0.ok("restore "+names[1]+" "+path).output(), "restored 2 list entries, 1 ban, 0 regulars, 1 bucket")
+	}
+	// What was earned on one device holds on the other, and both use up the one quota.
+	b1.wantState()
+	b0.wantPassed(udpFrom("192.0.2.2"), 1, 0)
+
+	b0.ok("detach b1")
+	b0.policer("save b0,b1 " + path).exits(1).remarks("b1 has no policer")
+	b0.policer("restore b0,b1 " + path).exits(1).remarks("b1 has no policer")
+}
+
 func TestKilledRestoreIsFinishedByTheNext(t *testing.T) {
 	t.Parallel()
 	h, path := newHost(t), filepath.Join(t.TempDir(), "b0.state")
