@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"math"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -77,13 +75,8 @@ in time, even if the connection to this machine has dropped.`,
 	cmd.Flags().BoolVar(&fullDiff, "full-diff", false, "print every change, and not only the first 50 of each kind")
 	cmd.Flags().DurationVar(&options.ConfirmWithin, "confirm", 0, "put the previous policy back unless confirmed within `TIME`, such as 60s")
 	completeFlag(cmd, "confirm", "30s", "60s", "5m")
-	cmd.Flags().Func("max-removed", "refuse a file that would remove more than `N` rules, as one cut short does", func(text string) (err error) {
-		if mostRemoved, err = strconv.Atoi(text); err != nil || mostRemoved < 0 {
-			return errors.New("use a whole number of rules, from 0")
-		}
-		return nil
-	})
-	completeFlag(cmd, "max-removed")
+	addNumberFlag(cmd, &mostRemoved, "max-removed", "refuse a file that would remove more than `N` rules, as one cut short does",
+		0, math.MaxInt, "use a whole number of rules, from 0")
 	addDeviceFlags(cmd, &options)
 	return cmd
 }

@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"errors"
 	"io"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -13,13 +11,8 @@ import (
 func addCaptureFlags(cmd *cobra.Command, o *capture.Options) {
 	cmd.Flags().StringVar(&o.Interface, "interface", "", "take only the packets captured on the interface with this `NAME` or number")
 	completeFlag(cmd, "interface")
-	cmd.Flags().Func("mtu", "the link's MTU in `BYTES`, at which TCP frames that offload merged are cut", func(text string) (err error) {
-		if o.MTU, err = strconv.Atoi(text); err != nil || o.MTU < 68 || o.MTU > 65535 {
-			return errors.New("use a number from 68 to 65535, such as 1500")
-		}
-		return nil
-	})
-	completeFlag(cmd, "mtu")
+	addNumberFlag(cmd, &o.MTU, "mtu", "the link's MTU in `BYTES`, at which TCP frames that offload merged are cut",
+		68, 65535, "use a number from 68 to 65535, such as 1500")
 }
 
 // openCapture shows progress on a terminal, unless other lines are going there.

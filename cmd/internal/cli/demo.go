@@ -1,10 +1,6 @@
 package cli
 
 import (
-	"os"
-	"os/signal"
-	"syscall"
-
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/demo"
@@ -24,10 +20,8 @@ It needs root and takes about seven seconds. It touches none of this machine's
 devices and leaves nothing behind, however it ends.`,
 		Example: `  sudo policer demo`,
 		Args:    operands(),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-			defer stop()
-			return demo.Run(ctx, cmd.OutOrStdout())
-		},
+		RunE: interruptible(func(cmd *cobra.Command, _ []string) error {
+			return demo.Run(cmd.Context(), cmd.OutOrStdout())
+		}),
 	}
 }

@@ -1,11 +1,7 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,30 +10,14 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-var modes = []string{string(loader.Auto), string(loader.Native), string(loader.Generic), string(loader.TC)}
-
 func addModeFlag(cmd *cobra.Command, o *loader.Options) {
-	cmd.Flags().Func("mode", "`MODE`: auto (default: the best that the device allows), native, generic or tc", func(text string) error {
-		if text = strings.ToLower(text); !slices.Contains(modes, text) {
-			return errors.New("use auto, native, generic or tc")
-		}
-		o.Mode = loader.Mode(text)
-		return nil
-	})
-	completeFlag(cmd, "mode", modes...)
+	addChoiceFlag(cmd, &o.Mode, "mode", "`MODE`: auto (default: the best that the device allows), native, generic or tc", "auto", "native", "generic", "tc")
 }
 
 func addDeviceFlags(cmd *cobra.Command, o *loader.Options) {
 	addModeFlag(cmd, o)
-	cmd.Flags().Func("max-flows", "room for `N` flows in each rule that sets none (at first 65536)", func(text string) error {
-		n, err := strconv.ParseUint(text, 10, 32)
-		if err != nil || n == 0 || n > policy.MaxFlows {
-			return errors.New("use a whole number from 1 to the limit of 16,777,216")
-		}
-		o.MaxFlows = uint32(n)
-		return nil
-	})
-	completeFlag(cmd, "max-flows")
+	addNumberFlag(cmd, &o.MaxFlows, "max-flows", "room for `N` flows in each rule that sets none (at first 65536)",
+		1, policy.MaxFlows, "use a whole number from 1 to the limit of 16,777,216")
 }
 
 // hooksOf lists the hooks that DEV stands for where several can be shown: each of

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -36,7 +34,7 @@ the kernel however the process ends.`,
   policer dump eth0 --write - | wireshark -k -i -`,
 		Args:              operands("DEV"),
 		ValidArgsFunction: completeDevices,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: interruptible(func(cmd *cobra.Command, args []string) error {
 			switch {
 			case cmd.Flags().Changed("count") && o.count < 1:
 				return usagef("--count %d is no number of packets: give 1 or more, or leave it out", o.count)
@@ -48,7 +46,7 @@ the kernel however the process ends.`,
 				return usagef("--write - would print a capture on the terminal: pipe it to a program, or name a file")
 			}
 			return o.run(cmd, args[0])
-		},
+		}),
 	}
 	addRuleFlag(cmd, &o.Rule)
 	cmd.Flags().BoolVar(&o.All, "all", false, "show the packets that pass as well")
@@ -59,8 +57,6 @@ the kernel however the process ends.`,
 }
 
 func (o *dumpOptions) run(cmd *cobra.Command, device string) (err error) {
-	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
 	o.Payloads, o.Compare = o.write != "", o.top
 	source, err := loader.StartDump(device, o.DumpOptions)
 	if err != nil {
@@ -96,7 +92,7 @@ func (o *dumpOptions) run(cmd *cobra.Command, device string) (err error) {
 	if o.top && !o.All {
 		shown = top.Comparing(source)
 	}
-	err = dump.Run(ctx, shown, o.count, outputs, func(text string) { remark(cmd, "%s", text) })
+	err = dump.Run(cmd.Context(), shown, o.count, outputs, func(text string) { remark(cmd, "%s", text) })
 	if !o.top {
 		return err
 	}

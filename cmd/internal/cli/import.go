@@ -3,9 +3,6 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -106,13 +103,8 @@ func (f *importFlags) addTo(cmd *cobra.Command) {
 	})
 	completeFlag(cmd, "decimal", "point", "comma")
 	flags.StringVar(&f.network, "libreqos", "", "read FILE as a ShapedDevices.csv, with this `NETWORK.json`")
-	flags.Func("for", "with --libreqos, the `DIRECTION` to limit: download or upload", func(text string) error {
-		if f.direction = subscribers.Direction(strings.ToLower(text)); f.direction != subscribers.Download && f.direction != subscribers.Upload {
-			return errors.New("use download or upload")
-		}
-		return nil
-	})
-	completeFlag(cmd, "for", string(subscribers.Download), string(subscribers.Upload))
+	addChoiceFlag(cmd, &f.direction, "for", "with --libreqos, the `DIRECTION` to limit: download or upload",
+		string(subscribers.Download), string(subscribers.Upload))
 	f.defaults = addRuleFlags(cmd, func(k policy.Key) bool { return !k.Match })
 }
 
@@ -141,29 +133,19 @@ func readIfGiven(cmd *cobra.Command, path string, into *policy.Policy) error {
 }
 
 func (f *importFlags) convert(cmd *cobra.Command, path string) (*policy.Policy, []string, error) {
-	table, closer, err := openImported(cmd, path)
+	name, file, err := openInput(cmd, path, "table")
 	if err != nil {
 		return nil, nil, err
 	}
-	defer closer.Close()
+	defer file.Close()
+	table := subscribers.File{Name: name, Reader: file}
 	if f.network == "" {
 		return subscribers.Plain(table, f.mappings, f.options)
 	}
-	network, closer, err := openImported(cmd, f.network)
+	name, network, err := openInput(cmd, f.network, "table")
 	if err != nil {
 		return nil, nil, err
 	}
-	defer closer.Close()
-	return subscribers.LibreQoS(table, network, f.direction, f.options)
-}
-
-func openImported(cmd *cobra.Command, path string) (subscribers.File, io.Closer, error) {
-	if path == "-" {
-		return subscribers.File{Name: "<stdin>", Reader: cmd.InOrStdin()}, io.NopCloser(nil), nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return subscribers.File{}, nil, fmt.Errorf("reading the table: %w", err)
-	}
-	return subscribers.File{Name: path, Reader: file}, file, nil
+	defer network.Close()
+	return subscribers.LibreQoS(table, subscribers.File{Name: name, Reader: network}, f.direction, f.options)
 }

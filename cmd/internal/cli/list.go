@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -62,17 +61,14 @@ func listOperands(cmd *cobra.Command, name string, prefixes []string) (*policy.L
 	return &policy.List{Name: listName(name), Entries: r.Match.Src}, nil
 }
 
-func readList(cmd *cobra.Command, name, path string) (*policy.List, error) {
-	l := &policy.List{Name: listName(name)}
-	if path == "-" {
-		return l, l.Read("<stdin>", cmd.InOrStdin())
-	}
-	file, err := os.Open(path)
+func readList(cmd *cobra.Command, list, path string) (*policy.List, error) {
+	name, file, err := openInput(cmd, path, "list")
 	if err != nil {
-		return nil, fmt.Errorf("reading the list: %w", err)
+		return nil, err
 	}
 	defer file.Close()
-	return l, l.Read(path, file)
+	l := &policy.List{Name: listName(list)}
+	return l, l.Read(name, file)
 }
 
 // entriesOf gives a lifetime, which may be 0, to the entries that have no time of their own.

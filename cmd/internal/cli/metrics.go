@@ -1,13 +1,6 @@
 package cli
 
 import (
-	"errors"
-	"os"
-	"os/signal"
-	"slices"
-	"strings"
-	"syscall"
-
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/metrics"
@@ -26,16 +19,14 @@ stopped. It reads the kernel at each scrape and changes nothing. There is no
 authentication, so it listens on loopback unless told otherwise.`,
 		Example: "  policer metrics --expect eth0",
 		Args:    operands(),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-			defer stop()
+		RunE: interruptible(func(cmd *cobra.Command, _ []string) error {
 			listener, err := listenForScrapes(cmd, listen)
 			if err != nil {
 				return err
 			}
 			exporter.Failed = func(err error) { remark(cmd, "%v", err) }
-			return metrics.Serve(ctx, listener, exporter.Handler())
-		},
+			return metrics.Serve(cmd.Context(), listener, exporter.Handler())
+		}),
 	}
 	addListenFlag(cmd, &listen)
 	cmd.Flags().StringSliceVar(&exporter.Expected, "expect", nil, "report policer_attached 0 while `DEV` has no policer; may be repeated")
@@ -45,13 +36,6 @@ authentication, so it listens on loopback unless told otherwise.`,
 }
 
 func addRulesFlag(cmd *cobra.Command, rules *metrics.Rules) {
-	choices := []string{string(metrics.AllRules), string(metrics.ActiveRules), string(metrics.NoRules)}
-	cmd.Flags().Func("rules", "`WHICH` rules get series: all (default), active (those that have seen a packet) or none", func(text string) error {
-		if text = strings.ToLower(text); !slices.Contains(choices, text) {
-			return errors.New("use all, active or none")
-		}
-		*rules = metrics.Rules(text)
-		return nil
-	})
-	completeFlag(cmd, "rules", choices...)
+	addChoiceFlag(cmd, rules, "rules", "`WHICH` rules get series: all (default), active (those that have seen a packet) or none",
+		string(metrics.AllRules), string(metrics.ActiveRules), string(metrics.NoRules))
 }

@@ -10,7 +10,6 @@ import (
 	"math"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -58,14 +57,7 @@ model engine is plain Go, and gives the same verdicts while no flow table overfl
 			return o.run(cmd, args[0], args[1])
 		},
 	}
-	engines := []string{"kernel", "model"}
-	cmd.Flags().Func("engine", "`ENGINE` to run: kernel or model (default: kernel where permitted)", func(text string) error {
-		if o.engine = strings.ToLower(text); !slices.Contains(engines, o.engine) {
-			return errors.New("use kernel or model")
-		}
-		return nil
-	})
-	completeFlag(cmd, "engine", engines...)
+	addChoiceFlag(cmd, &o.engine, "engine", "`ENGINE` to run: kernel or model (default: kernel where permitted)", "kernel", "model")
 	cmd.Flags().BoolVar(&o.trace, "trace", false, "print only a line for each packet: number, rule, outcome, and pass, drop or delay")
 	cmd.Flags().BoolVar(&o.asJSON, "json", false, "print the counters as a JSON object")
 	cmd.Flags().BoolVar(&o.asTop, "top", false, "print what stands out among the dropped packets, and a rule that blocks the flood")

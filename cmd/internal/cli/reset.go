@@ -20,12 +20,7 @@ which may be a prefix, it does so only for the flows that hold that address as t
 source or destination. The policy and the counters stay as they are.`,
 		Example:           "  policer reset eth0 ssh 198.51.100.7\n  policer reset eth0 ssh",
 		ValidArgsFunction: completeDeviceThen(completeNames),
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 2 {
-				return operands("DEV", "RULE", "ADDRESS")(cmd, args)
-			}
-			return operands("DEV", "RULE")(cmd, args)
-		},
+		Args:              operands("DEV", "RULE", "[ADDRESS]"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var only policy.Rule
 			if len(args) > 2 {

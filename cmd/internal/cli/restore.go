@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"fmt"
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
@@ -29,15 +26,11 @@ A file that is cut off or damaged changes nothing.`,
 			if cmd.Flags().Changed("only") && len(only) == 0 {
 				return usagef("--only is empty: name some parts, or leave it out")
 			}
-			from := cmd.InOrStdin()
-			if args[1] != "-" {
-				file, err := os.Open(args[1])
-				if err != nil {
-					return fmt.Errorf("reading the saved state: %w", err)
-				}
-				defer file.Close()
-				from = file
+			_, from, err := openInput(cmd, args[1], "saved state")
+			if err != nil {
+				return err
 			}
+			defer from.Close()
 			restored, err := loader.Restore(args[0], from, only...)
 			if err != nil {
 				return err

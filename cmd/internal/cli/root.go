@@ -5,9 +5,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
 	"runtime/debug"
-	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -82,16 +84,7 @@ func Main() int {
 	root := NewRoot()
 	// Cobra gives its own errors no type, but finds them all before a command runs.
 	ran := false
-	for all := slices.Clone(root.Commands()); len(all) > 0; all = all[1:] {
-		cmd := all[0]
-		all = append(all, cmd.Commands()...)
-		if run := cmd.RunE; run != nil {
-			cmd.RunE = func(cmd *cobra.Command, args []string) error {
-				ran = true
-				return run(cmd, args)
-			}
-		}
-	}
+	root.PersistentPreRun = func(*cobra.Command, []string) { ran = true }
 	cmd, err := root.ExecuteC()
 	if err == nil {
 		return 0
@@ -104,6 +97,16 @@ func Main() int {
 		return 2
 	}
 	return 1
+}
+
+// interruptible ends a command's context, and not the process, at SIGINT or SIGTERM.
+func interruptible(run func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		ctx, stop := signal.NotifyContext(cmd.Root().Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		cmd.SetContext(ctx)
+		return run(cmd, args)
+	}
 }
 
 // usageError is a mistake on the command line.

@@ -21,12 +21,7 @@ FILE appears only once it is complete, and only its owner can read it. Without F
 the state goes to standard output.`,
 		Example:           "  policer save eth0 /var/lib/policer/eth0.state",
 		ValidArgsFunction: completeDeviceThen(cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)),
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 1 {
-				return operands("DEV", "FILE")(cmd, args)
-			}
-			return operands("DEV")(cmd, args)
-		},
+		Args:              operands("DEV", "[FILE]"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			save := func(w io.Writer) error { return loader.Save(args[0], w) }
 			switch {

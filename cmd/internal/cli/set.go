@@ -205,7 +205,7 @@ func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link review.Link
 		remark(cmd, "%s", text)
 	}
 	warn(cmd, review.RuleWarnings(p, r.Name, link))
-	if r.Ban != 0 && e.flags.gives("ban") {
+	if r.Ban != 0 && cmd.Flags().Changed("ban") {
 		remark(cmd, "note: %s", review.BanNote([]policy.Rule{*r}))
 	}
 	if e.catchAll {
@@ -218,8 +218,4 @@ func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link review.Link
 	}
 	_, entry, _ := strings.Cut(text.String(), "\n  ")
 	return printLines(cmd, strings.TrimSpace(strings.ReplaceAll(entry, "\n  ", "\n")))
-}
-
-func (flags ruleFlags) gives(key string) bool {
-	return slices.ContainsFunc(flags, func(f *keyFlag) bool { return f.key.Name == key && f.values != nil })
 }

@@ -1,9 +1,6 @@
 package cli
 
 import (
-	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,20 +27,18 @@ unit; q quits. With --count, or when not on a terminal, it prints plain snapshot
 		Example:           "  policer top eth0\n  policer top eth0 --interval 10s --count 6 > minute.log",
 		Args:              operands("DEV"),
 		ValidArgsFunction: completeDevices,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: interruptible(func(cmd *cobra.Command, args []string) error {
 			if interval < shortestInterval {
 				return usagef("--interval %s is too short: give %s or more", interval, shortestInterval)
 			}
 			if count < 0 {
 				return usagef("--count %d is negative: give a number of snapshots", count)
 			}
-			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-			defer stop()
 			if out := cmd.OutOrStdout(); count > 0 || !isTerminal(out) {
-				return top.Print(ctx, out, top.Subject{Device: args[0], Rule: rule}, interval, count)
+				return top.Print(cmd.Context(), out, top.Subject{Device: args[0], Rule: rule}, interval, count)
 			}
-			return top.Show(ctx, cmd.OutOrStdout(), top.Subject{Device: args[0], Rule: rule}, interval)
-		},
+			return top.Show(cmd.Context(), cmd.OutOrStdout(), top.Subject{Device: args[0], Rule: rule}, interval)
+		}),
 	}
 	cmd.Flags().DurationVar(&interval, "interval", time.Second, "`TIME` between readings")
 	cmd.Flags().IntVar(&count, "count", 0, "print `N` plain snapshots and exit")

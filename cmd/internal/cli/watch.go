@@ -3,10 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"os"
-	"os/signal"
 	"sync"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -29,7 +26,7 @@ runs until it is interrupted, changes no verdict, and gives way to a dump.`,
 		Example:           "  policer watch\n  policer watch eth0 --json >> incidents.jsonl",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeDevices,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: interruptible(func(cmd *cobra.Command, args []string) error {
 			w := watch.Watcher{
 				Hooks:  loader.Devices,
 				Log:    func(e *watch.Event) error { return printLines(cmd, e.String()) },
@@ -49,10 +46,8 @@ runs until it is interrupted, changes no verdict, and gives way to a dump.`,
 				}
 				subject, w.Hooks = args[0], func() ([]string, error) { return hooksOf(args[0]) }
 			}
-			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-			defer stop()
-			return w.Run(ctx, func() { remark(cmd, "watching %s", subject) })
-		},
+			return w.Run(cmd.Context(), func() { remark(cmd, "watching %s", subject) })
+		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object on each line")
 	return cmd
