@@ -101,7 +101,7 @@ func reportApply(cmd *cobra.Command, c *loader.Change, o loader.Options, lines [
 	if !o.DryRun {
 		announceAttach(cmd, c)
 	}
-	warn(cmd, review.Warnings(c.After, review.LinkOf(c.Device)))
+	warn(cmd, review.Warnings(c.After, c.Device))
 	lines = append(lines, refillLines(c.Lists())...)
 	if len(lines) == 0 {
 		lines = []string{"no changes"}

@@ -71,7 +71,7 @@ A LIST is one value or several with commas between.`,
 			}
 			announceAttach(cmd, change)
 			announceNewLists(cmd, change)
-			return edit.report(cmd, change.After, review.LinkOf(change.Device))
+			return edit.report(cmd, change.After, change.Device)
 		},
 	}
 	edit.addFlags(cmd)
@@ -191,7 +191,7 @@ func (e *ruleEdit) applyToRule(p *policy.Policy, at int) error {
 	return nil
 }
 
-func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link review.Link) error {
+func (e *ruleEdit) report(cmd *cobra.Command, p *policy.Policy, link loader.Device) error {
 	var r *policy.Rule
 	if i := indexOfName(p.Rules, e.name); i < 0 {
 		r = &p.Groups[indexOfName(p.Groups, e.name)]

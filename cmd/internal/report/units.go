@@ -65,7 +65,8 @@ func Rate(tokensPerSecond float64, unit policy.Unit) string {
 	return digits + strings.ToLower(prefix) + suffix
 }
 
-// PerSecond returns a configured rate in tokens a second, or 0 for no rate.
+// PerSecond returns a configured rate in tokens a second, or 0 for no rate. A share
+// of the link gives a figure that compares only with other shares.
 func PerSecond(r policy.Rate) float64 {
 	if r.Den == 0 {
 		return 0

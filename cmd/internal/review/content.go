@@ -5,6 +5,7 @@ import (
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/internal/packets"
+	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -35,7 +36,7 @@ func (v *reviewer) checkIPLengths(r *policy.Rule) {
 }
 
 func (v *reviewer) checkMark(r *policy.Rule) {
-	if v.link.Ingress && packets.NeedsMark(r) {
+	if v.link.Direction == loader.Ingress && packets.NeedsMark(r) {
 		v.add(r, nil, "%s needs the firewall mark, but ingress comes before nftables, so only an earlier tc filter can have set one: "+
 			"put it on the egress of the device that the packets leave by", r.Name)
 	}

@@ -49,11 +49,11 @@ func TestTheOrderOfManyZonesIsChecked(t *testing.T) {
 }
 
 func TestContentThatNoPacketHas(t *testing.T) {
-	ingress := LinkOf(loader.Device{Name: "eth0", Ethernet: true, Direction: loader.Ingress})
-	egress := LinkOf(loader.Device{Name: "eth0", Ethernet: true, Direction: loader.Egress})
+	ingress := loader.Device{Name: "eth0", Ethernet: true, Direction: loader.Ingress}
+	egress := loader.Device{Name: "eth0", Ethernet: true, Direction: loader.Egress}
 	for _, c := range []struct {
 		keys string
-		link Link
+		link loader.Device
 		want string
 	}{
 		{"match: {proto: [udp, tcp], dns-type: any}", Ethernet, "proto tcp of rule a never matches"},

@@ -3,6 +3,7 @@ package review
 import (
 	"time"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -67,7 +68,7 @@ func dropsTCP(r *policy.Rule, has contents, unit policy.Unit) bool {
 func (d depth) seconds() float64 {
 	switch {
 	case d.rate.Unit != policy.LinkShare && d.rate.Den != 0:
-		return float64(d.burst.At(d.rate)) / perSecond(d.rate)
+		return float64(d.burst.At(d.rate)) / report.PerSecond(d.rate)
 	case d.rate.Den == 0 || d.burst.Tokens != 0:
 		return 0
 	case d.burst.Time != 0:
@@ -87,7 +88,7 @@ func (v *reviewer) checkDepthForTCP(r, carrier *policy.Rule) {
 	case r.Meter() == policy.RFC2697 && passesYellow:
 		seconds += all[excess].seconds()
 	case r.Meter() == policy.RFC4115 && passesYellow:
-		first, second := perSecond(d.rate), perSecond(r.ExcessRate)
+		first, second := report.PerSecond(d.rate), report.PerSecond(r.ExcessRate)
 		seconds = (seconds*first + all[excess].seconds()*second) / (first + second)
 	}
 	// Rounding must not put a burst of exactly shallowTime below it.

@@ -2,7 +2,6 @@ package review
 
 import (
 	"slices"
-	"time"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
@@ -14,23 +13,15 @@ const (
 	smallestPacket = 28
 )
 
-// perSecond gives a share of the link as a multiple of it, which compares only with other shares.
-func perSecond(r policy.Rate) float64 {
-	if r.Den == 0 {
-		return 0
-	}
-	return float64(r.Num) / float64(r.Den) * float64(time.Second)
-}
-
 // atLeast returns the least that traffic at a rule's rate takes from a bucket of some unit, each second.
 func (v *reviewer) atLeast(r *policy.Rule, rate policy.Rate, unit policy.Unit) float64 {
 	switch {
 	case rate.Unit == unit:
-		return perSecond(rate)
+		return report.PerSecond(rate)
 	case rate.Unit == policy.Packets && unit == policy.Bytes:
-		return perSecond(rate) * float64(max(smallestPacket+int(r.Overhead), 1))
+		return report.PerSecond(rate) * float64(max(smallestPacket+int(r.Overhead), 1))
 	case rate.Unit == policy.Bytes && unit == policy.Packets:
-		return perSecond(rate) / float64(v.largestCost(r))
+		return report.PerSecond(rate) / float64(v.largestCost(r))
 	}
 	return 0
 }
@@ -45,7 +36,7 @@ func (v *reviewer) checkReach(r *policy.Rule) {
 	for g := range v.above(r) {
 		for _, d := range [...]depth{{key: "rate", rate: r.Rate}, {key: "peak-rate", rate: r.PeakRate}, {key: "excess-rate", rate: r.ExcessRate}} {
 			exceeds := func(limit policy.Rate) bool {
-				return limit == policy.Rate{} || v.atLeast(r, d.rate, limit.Unit) > perSecond(limit)*(1+roundingError)
+				return limit == policy.Rate{} || v.atLeast(r, d.rate, limit.Unit) > report.PerSecond(limit)*(1+roundingError)
 			}
 			if d.rate.Den != 0 && exceeds(g.Rate) && !v.burstCarries(g, r, d.rate) &&
 				splitsFiner(r.Per, g.Per) && !slices.ContainsFunc(guarantees, func(assured policy.Rate) bool { return !exceeds(assured) }) {
@@ -61,7 +52,7 @@ func (v *reviewer) checkReach(r *policy.Rule) {
 // burstCarries reports whether a group was given a burst that holds a second or more of a rule's
 // rate. That is a burst plan or a quota, in which the rule's rate is the speed while the burst lasts.
 func (v *reviewer) burstCarries(g *group, r *policy.Rule, rate policy.Rate) bool {
-	tokens := depths(g.Rule)[committed].seconds() * perSecond(g.Rate)
+	tokens := depths(g.Rule)[committed].seconds() * report.PerSecond(g.Rate)
 	return g.Burst != policy.Burst{} && tokens*(1+roundingError) >= v.atLeast(r, rate, g.Rate.Unit)
 }
 
@@ -91,7 +82,7 @@ func (v *reviewer) checkGuarantees() {
 	for i := range v.Groups {
 		g := v.groups[v.Groups[i].Name]
 		var holders []string
-		share := v.promised(g, g.Rate.Unit, &holders) / perSecond(g.Rate)
+		share := v.promised(g, g.Rate.Unit, &holders) / report.PerSecond(g.Rate)
 		if holders == nil || share <= 1+roundingError {
 			continue
 		}

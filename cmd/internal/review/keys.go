@@ -1,6 +1,7 @@
 package review
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -98,21 +99,11 @@ func (v *reviewer) checkKeys(r *policy.Rule, has contents) {
 // checkUnmatchable warns of an item that the other keys of its match rule out.
 func (v *reviewer) checkUnmatchable(r *policy.Rule) {
 	m := &r.Match
-	possible := policy.IPv4 | policy.IPv6
-	if len(m.SrcLists) == 0 {
-		possible &= familiesOf(m.Src)
-	}
-	if len(m.DstLists) == 0 {
-		possible &= familiesOf(m.Dst)
-	}
-	if m.Family != 0 {
-		possible &= m.Family
-	}
+	possible := ipFamiliesOf(m)
 	for i, prefixes := range [...][]netip.Prefix{m.Src, m.Dst} {
-		if len(prefixes) > 0 && familiesOf(prefixes)&^possible != 0 {
-			odd := prefixes[slices.IndexFunc(prefixes, func(p netip.Prefix) bool { return familyOf(p)&possible == 0 })]
+		if odd := slices.IndexFunc(prefixes, func(p netip.Prefix) bool { return familyOf(p)&possible == 0 }); odd >= 0 {
 			v.add(r, nil, "%s %s of rule %s never matches, because the rule's other keys leave out its family: add that family to them, or remove it",
-				listKeys[i].name, odd, r.Name)
+				listKeys[i].name, prefixes[odd], r.Name)
 			return
 		}
 	}
@@ -145,12 +136,18 @@ func familyOf(p netip.Prefix) policy.Family {
 	return policy.IPv6
 }
 
-func familiesOf(prefixes []netip.Prefix) (f policy.Family) {
-	if len(prefixes) == 0 {
+// familiesOf returns those that src or dst allows. A list may come to hold either.
+func familiesOf(prefixes []netip.Prefix, lists []string) (f policy.Family) {
+	if len(prefixes) == 0 || len(lists) > 0 {
 		return policy.IPv4 | policy.IPv6
 	}
 	for _, p := range prefixes {
 		f |= familyOf(p)
 	}
 	return f
+}
+
+// ipFamiliesOf returns those that a match leaves possible.
+func ipFamiliesOf(m *policy.Match) policy.Family {
+	return familiesOf(m.Src, m.SrcLists) & familiesOf(m.Dst, m.DstLists) & cmp.Or(m.Family, policy.IPv4|policy.IPv6)
 }

@@ -1,7 +1,6 @@
 package review
 
 import (
-	"net/netip"
 	"slices"
 	"syscall"
 
@@ -39,16 +38,13 @@ func (v *reviewer) checkLengths(r *policy.Rule) {
 
 // shortestFrame adds up the headers that a match asks for.
 func (v *reviewer) shortestFrame(m *policy.Match) (bytes uint32) {
-	if !v.link.BareIP {
+	if v.link.Ethernet {
 		bytes = ethernetHeader + vlanTag*uint32(min(len(m.VLAN), 1))
-	}
-	onlyIPv6 := func(prefixes []netip.Prefix, lists []string) bool {
-		return len(lists) == 0 && familiesOf(prefixes) == policy.IPv6
 	}
 	switch {
 	case m.Family&policy.Other != 0:
 		return bytes
-	case m.Family == policy.IPv6 || onlyIPv6(m.Src, m.SrcLists) || onlyIPv6(m.Dst, m.DstLists):
+	case ipFamiliesOf(m) == policy.IPv6:
 		return bytes + ipv6Header + shortestTransport(m)
 	}
 	return bytes + ipv4Header + shortestTransport(m)

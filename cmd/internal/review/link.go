@@ -10,28 +10,8 @@ import (
 
 const ethernetHeader = 14
 
-// Link is what the warnings need to know about a device.
-type Link struct {
-	Name         string
-	LargestFrame int
-	VLANOffload  bool
-	// BareIP tells that packets have no Ethernet header.
-	BareIP bool
-	// These are as in [loader.Device].
-	SkipsStackedTags bool
-	ChainedBy        string
-	// Ingress tells that the hook is known to be one.
-	Ingress bool
-}
-
 // Ethernet stands in for the device where there is none.
-var Ethernet = Link{LargestFrame: 1514}
-
-// LinkOf describes a device.
-func LinkOf(d loader.Device) Link {
-	return Link{Name: d.Name, LargestFrame: d.LargestFrame, VLANOffload: d.VLANOffload, BareIP: !d.Ethernet && d.LargestFrame > 0,
-		SkipsStackedTags: d.SkipsStackedTags, ChainedBy: d.ChainedBy, Ingress: d.Direction == loader.Ingress}
-}
+var Ethernet = loader.Device{LargestFrame: 1514, Ethernet: true}
 
 func (v *reviewer) checkDevices(r *policy.Rule) {
 	if v.link.Name == "" {
@@ -50,9 +30,9 @@ func (v *reviewer) checkLinkHeader(r *policy.Rule) {
 	needsTag := len(m.VLAN) > 0 || per.VLAN || fair.VLAN || deedsOf(r)&policy.MarkPCP != 0
 	needsMAC := len(m.SrcMAC)+len(m.DstMAC) > 0 || per.SrcMAC || per.DstMAC || fair.SrcMAC || fair.DstMAC
 	switch {
-	case v.link.BareIP && (needsTag || needsMAC):
+	case !v.link.Ethernet && (needsTag || needsMAC):
 		v.add(r, nil, "%s needs a MAC address or a VLAN tag, and packets on %s have no Ethernet header: use IP addresses", r.Name, v.link.Name)
-	case v.link.BareIP && r.Overhead == -ethernetHeader:
+	case !v.link.Ethernet && r.Overhead == -ethernetHeader:
 		v.add(r, nil, "the overhead of rule %s takes off an Ethernet header, which packets on %s do not have: remove it, as they cost their IP length already", r.Name, v.link.Name)
 	case v.link.SkipsStackedTags && deedsOf(r)&policy.MarkPCP != 0:
 		v.add(r, nil, "%s leaves frames with two VLAN tags unmarked, as tc ingress cannot rewrite them before Linux 6.12: if %s has such frames, mark on egress or in native mode", r.Name, v.link.Name)

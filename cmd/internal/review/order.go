@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
+	"github.com/xdp-policer/policer/internal/cidr"
 	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -224,11 +225,9 @@ func itemText(f packets.Field, item packets.Span, family policy.Family) string {
 		return fmt.Sprint(item.First.High)
 	case !f.IsAddress():
 		return fmt.Sprintf("%d-%d", item.First.High, item.Last.High)
-	case first == item.Last.Addr(family):
-		return first.String()
 	case first.Is4():
-		return netip.PrefixFrom(first, 32+64-item.Width()).String()
+		return string(cidr.Append(nil, netip.PrefixFrom(first, 32+64-item.Width())))
 	default:
-		return netip.PrefixFrom(first, 128-item.Width()).String()
+		return string(cidr.Append(nil, netip.PrefixFrom(first, 128-item.Width())))
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // wantWarning wants one warning with a phrase, or none if that is empty.
-func wantWarning(t *testing.T, text string, link Link, phrase string) {
+func wantWarning(t *testing.T, text string, link loader.Device, phrase string) {
 	t.Helper()
 	if got := Warnings(policytest.Parse(t, text), link); len(got) != min(len(phrase), 1) || !strings.Contains(strings.Join(got, ""), phrase) {
 		t.Errorf("%s: got %q, want %q", text, got, phrase)
@@ -22,11 +22,11 @@ func wantWarning(t *testing.T, text string, link Link, phrase string) {
 
 func TestWarnings(t *testing.T) {
 	const group = "groups: [{name: g, rate: 30mbit}]\n"
-	offload := LinkOf(loader.Device{Name: "eth0", LargestFrame: 9014, VLANOffload: true, Ethernet: true})
-	tunnel := LinkOf(loader.Device{Name: "tun0", LargestFrame: 1500})
+	offload := loader.Device{Name: "eth0", LargestFrame: 9014, VLANOffload: true, Ethernet: true}
+	tunnel := loader.Device{Name: "tun0", LargestFrame: 1500}
 	for _, c := range []struct {
 		text string
-		link Link
+		link loader.Device
 		want string
 	}{
 		{"rules: [{name: a}, {name: b, match: {dport: 53}}]", Ethernet, "rule b never matches, because the earlier rule a hides it"},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -37,7 +38,7 @@ func (v *reviewer) checkMaxDelay(r *policy.Rule) {
 		return
 	}
 	most := cmp.Or(r.MaxDelay, policy.DefaultMaxDelay)
-	if turn := time.Duration(tokens / perSecond(r.Rate) * float64(time.Second)).Round(time.Microsecond); turn > most {
+	if turn := time.Duration(tokens / report.PerSecond(r.Rate) * float64(time.Second)).Round(time.Microsecond); turn > most {
 		v.add(r, nil, "%s: one packet takes up to %v at %s, which is more than the max-delay of %v, so it drops where it should delay: raise max-delay",
 			r.Name, turn, r.Rate, most)
 	}

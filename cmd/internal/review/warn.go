@@ -6,11 +6,12 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
 
 // Warnings lists the likely mistakes in a whole policy.
-func Warnings(p *policy.Policy, link Link) []string {
+func Warnings(p *policy.Policy, link loader.Device) []string {
 	order, rest := newReviewer(p, link, ""), newReviewer(p, link, "")
 	var ordering sync.WaitGroup
 	ordering.Go(order.checkOrder)
@@ -30,7 +31,7 @@ func OrderWarnings(p *policy.Policy) []string {
 
 // RuleWarnings lists the likely mistakes that involve the rule or group that was
 // just set, apart from those of order.
-func RuleWarnings(p *policy.Policy, name string, link Link) []string {
+func RuleWarnings(p *policy.Policy, name string, link loader.Device) []string {
 	v := newReviewer(p, link, name)
 	v.checkEachRule()
 	return v.lines()
@@ -40,7 +41,7 @@ func RuleWarnings(p *policy.Policy, name string, link Link) []string {
 type reviewer struct {
 	*policy.Policy
 	findings
-	link   Link
+	link   loader.Device
 	groups map[string]*group
 }
 
@@ -60,7 +61,7 @@ type group struct {
 	guaranteed []*policy.Rule
 }
 
-func newReviewer(p *policy.Policy, link Link, focus string) *reviewer {
+func newReviewer(p *policy.Policy, link loader.Device, focus string) *reviewer {
 	v := &reviewer{Policy: p, link: link, findings: findings{focus: focus}, groups: make(map[string]*group, len(p.Groups))}
 	for i := range p.Groups {
 		v.groups[p.Groups[i].Name] = &group{Rule: &p.Groups[i]}

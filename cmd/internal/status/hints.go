@@ -19,7 +19,7 @@ func (s *Status) Hints() []string {
 	var hints []string
 	var mistakes []string
 	if s.Only == "" { // a part of a policy cannot be judged
-		mistakes = review.Warnings(s.Policy, review.LinkOf(s.Device))
+		mistakes = review.Warnings(s.Policy, s.Device)
 	}
 	for _, hint := range slices.Concat(placement.Unshaped(s.Device), []string{s.observing(), s.unconfirmed(), s.overflow()}, placement.Warnings(s.Device), mistakes, []string{s.idleRules()}) {
 		if hint != "" {
