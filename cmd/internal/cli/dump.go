@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -97,7 +98,8 @@ func (o *dumpOptions) run(cmd *cobra.Command, device string) (err error) {
 		return err
 	}
 	hook := source.Device.Hook()
-	return errors.Join(err, top.Write(cmd.OutOrStdout()), top.WriteOffer(cmd.OutOrStdout(), hook, policyOn([]string{hook})))
+	_, unwritten := io.WriteString(cmd.OutOrStdout(), top.Tables()+top.Offer(hook, policyOn([]string{hook})))
+	return errors.Join(err, unwritten)
 }
 
 func (o *dumpOptions) announcement(d loader.Device) string {

@@ -74,9 +74,8 @@ func TestTopTellsFloodsApart(t *testing.T) {
 			s.OneIn = 16
 			_ = top.Add(&s)
 		}
-		var text strings.Builder
-		if err := top.Write(&text); err != nil || !strings.Contains(strings.Join(strings.Fields(text.String()), " "), want) {
-			t.Errorf("error %v; want %q in:\n%s", err, want, &text)
+		if text := top.Tables(); !strings.Contains(strings.Join(strings.Fields(text), " "), want) {
+			t.Errorf("want %q in:\n%s", want, text)
 		}
 	}
 }

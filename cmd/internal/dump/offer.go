@@ -3,7 +3,6 @@ package dump
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
@@ -12,23 +11,21 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-// WriteOffer prints the command that blocks the flood on a device which has a policy, or why there is none.
-func (t *Top) WriteOffer(w io.Writer, device string, p *policy.Policy) error {
+// Offer gives the command that blocks the flood on a device which has a policy, or why there is none.
+func (t *Top) Offer(device string, p *policy.Policy) string {
 	if t.packets == 0 {
-		return nil
+		return ""
 	}
 	offer := t.survey.Offer()
 	if offer.Rule == nil {
-		_, err := fmt.Fprintf(w, "\nNo rule to offer: %s.\n", whyNone(offer.Evidence))
-		return err
+		return fmt.Sprintf("\nNo rule to offer: %s.\n", whyNone(offer.Evidence))
 	}
 	offer.Rule.Name, offer.Rule.Conform = unusedName(p), policy.Action{Do: policy.Drop}
 	dropped := "dropped"
 	if t.hook.Observing {
 		dropped = "would drop"
 	}
-	_, err := fmt.Fprintf(w, "\nThis rule takes %s of what the limits %s%s:\n  %s --first\n", percent(offer.Refused), dropped, harm(offer), report.SetCommand(device, offer.Rule))
-	return err
+	return fmt.Sprintf("\nThis rule takes %s of what the limits %s%s:\n  %s --first\n", percent(offer.Refused), dropped, harm(offer), report.SetCommand(device, offer.Rule))
 }
 
 func whyNone(e traits.Evidence) string {

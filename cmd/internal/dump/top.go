@@ -3,7 +3,6 @@ package dump
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -124,10 +123,10 @@ type share struct {
 	packets uint64
 }
 
-// Write prints, under each heading, the values that stand out.
-func (t *Top) Write(w io.Writer) error {
+// Tables has, under each heading, the values that stand out.
+func (t *Top) Tables() string {
 	if t.packets == 0 {
-		return nil
+		return ""
 	}
 	var rows [][]string
 	for _, table := range t.tables {
@@ -145,7 +144,7 @@ func (t *Top) Write(w io.Writer) error {
 	if shares := t.zones.shares(t.packets); len(shares) > 0 {
 		rows = t.appendRows(rows, t.zones.heading, shares, "others")
 	}
-	return report.WriteTable(w, "lrr", slices.Values(rows[1:]))
+	return report.Table("lrr", rows[1:])
 }
 
 func (t *Top) appendRows(rows [][]string, heading string, shares []share, others string) [][]string {

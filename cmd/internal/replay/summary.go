@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -23,31 +22,26 @@ func (r *Result) WriteJSON(w io.Writer) error {
 
 // WriteText writes the totals, the counters of each rule, and the flows that lose most.
 func (r *Result) WriteText(w io.Writer) error {
-	if err := r.writeTotals(w); err != nil {
-		return err
-	}
-	if err := report.WriteCounters(w, r.policy, r.Counters); err != nil {
-		return err
-	}
-	return r.writeLosers(w)
+	_, err := io.WriteString(w, r.totals()+report.Counters(r.policy, r.Counters, report.Ruleless(r.policy, r.Counters)...)+r.loserLines())
+	return err
 }
 
 // WriteTop writes the totals, what stands out among the dropped packets, and the rule that blocks them.
 func (r *Result) WriteTop(w io.Writer, top *dump.Top) error {
-	return cmp.Or(r.writeTotals(w), top.Write(w), top.WriteOffer(w, "DEV", r.policy))
+	_, err := io.WriteString(w, r.totals()+top.Tables()+top.Offer("DEV", r.policy))
+	return err
 }
 
-func (r *Result) writeTotals(w io.Writer) error {
+func (r *Result) totals() string {
 	var marked uint64
 	for i := range r.Rules {
 		marked += r.Rules[i].Marked.Packets
 	}
-	_, err := fmt.Fprintf(w, "%s %s, %s, in %s: %s would pass (%s marked) and %s be dropped (%s)\n\n",
+	return fmt.Sprintf("%s %s, %s, in %s: %s would pass (%s marked) and %s be dropped (%s)\n\n",
 		report.Count(r.offered.Packets), english.PluralWord(int(r.offered.Packets), "packet", ""), report.Size(r.offered.Bytes),
 		r.span(),
 		report.Count(r.offered.Packets-r.dropped.Packets), report.Count(marked),
 		report.Count(r.dropped.Packets), report.Percent(r.dropped.Packets, r.offered.Packets))
-	return err
 }
 
 func (r *Result) span() time.Duration {
@@ -58,7 +52,7 @@ func (r *Result) span() time.Duration {
 	return span.Round(time.Millisecond)
 }
 
-func (r *Result) writeLosers(w io.Writer) error {
+func (r *Result) loserLines() string {
 	rows := [][]string{nil, {"RULE", "DROPPED", "FLOWS THAT LOSE MOST"}}
 	for _, e := range r.losers.Top(shownLosers) {
 		if e.Count <= e.Doubt { // a forgotten flow may have lost as much
@@ -73,9 +67,9 @@ func (r *Result) writeLosers(w io.Writer) error {
 		rows = append(rows, []string{rule.Name, count, report.Key(loserKey(rule), e.Key.flow)})
 	}
 	if len(rows) == 2 {
-		return nil
+		return ""
 	}
-	return report.WriteTable(w, "lrl", slices.Values(rows))
+	return report.Table("lrl", rows)
 }
 
 // Remarks say where the result may mislead.

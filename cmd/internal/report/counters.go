@@ -1,7 +1,6 @@
 package report
 
 import (
-	"io"
 	"slices"
 
 	"github.com/xdp-policer/policer/policy"
@@ -51,18 +50,9 @@ func Ruleless(p *policy.Policy, c policy.Counters) []policy.RuleCounters {
 	return []policy.RuleCounters{unmatched, malformed}
 }
 
-// WriteCounters writes a table with a line for each of p's rules and groups,
-// and for the packets that met no rule.
-func WriteCounters(w io.Writer, p *policy.Policy, c policy.Counters) error {
-	return writeCounters(w, p, c, Ruleless(p, c))
-}
-
-// WritePart is [WriteCounters] for a part of a policy, which has no packets without a rule.
-func WritePart(w io.Writer, p *policy.Policy, c policy.Counters) error {
-	return writeCounters(w, p, c, nil)
-}
-
-func writeCounters(w io.Writer, p *policy.Policy, c policy.Counters, ruleless []policy.RuleCounters) error {
+// Counters is a table with a line for each of p's rules and groups, and for any
+// packets that met no rule, as [Ruleless] gives them.
+func Counters(p *policy.Policy, c policy.Counters, ruleless ...policy.RuleCounters) string {
 	heading := func(first string) []string {
 		return []string{first, "LIMIT", "PASSED", "BYTES", "MARKED", "DROPPED", "BYTES", "OVER LIMIT", "BY SELF", "BY GROUP", "DELAYED", "MEAN WAIT"}
 	}
@@ -82,10 +72,7 @@ func writeCounters(w io.Writer, p *policy.Policy, c policy.Counters, ruleless []
 	shownIf := map[bool]string{true: "r", false: "-"}
 	marks := shownIf[slices.ContainsFunc(c.Rules, func(r policy.RuleCounters) bool { return r.Marked.Packets > 0 })]
 	levels, delays := shownIf[GroupsHaveRefused(c)], shownIf[Delays(p)]
-	if err := WriteTable(w, "llrr"+marks+"rrr"+levels+levels+delays+delays, slices.Values(rows)); err != nil {
-		return err
-	}
-	return writeRegulars(w, p, c)
+	return Table("llrr"+marks+"rrr"+levels+levels+delays+delays, rows) + regulars(p, c)
 }
 
 // GroupsHaveRefused reports whether any rule has lost a packet to a group.

@@ -2,7 +2,6 @@ package report
 
 import (
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -11,8 +10,8 @@ import (
 	"github.com/xdp-policer/policer/policy"
 )
 
-// writeRegulars has a line for each rule and group that remembers its sources.
-func writeRegulars(w io.Writer, p *policy.Policy, c policy.Counters) error {
+// regulars has a line for each rule and group that remembers its sources.
+func regulars(p *policy.Policy, c policy.Counters) string {
 	var text strings.Builder
 	add := func(levels []policy.Rule, counters []policy.RuleCounters) {
 		for i := range counters {
@@ -26,8 +25,7 @@ func writeRegulars(w io.Writer, p *policy.Policy, c policy.Counters) error {
 	}
 	add(p.Rules, c.Rules)
 	if add(p.Groups, c.Groups); text.Len() == 0 {
-		return nil
+		return ""
 	}
-	_, err := fmt.Fprintln(w, text.String())
-	return err
+	return text.String() + "\n"
 }

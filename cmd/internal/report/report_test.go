@@ -58,8 +58,7 @@ rules:
 		t.Fatal(err)
 	}
 	frames := func(n uint64) policy.Counter { return policy.Counter{Packets: n, Bytes: 100 * n} }
-	var got strings.Builder
-	err = WriteCounters(&got, p, policy.Counters{
+	counters := policy.Counters{
 		Unmatched: frames(2),
 		Malformed: frames(1),
 		Rules: []policy.RuleCounters{
@@ -67,7 +66,8 @@ rules:
 			{Conform: frames(5), Dropped: frames(5)},
 		},
 		Groups: []policy.RuleCounters{{Conform: frames(3)}},
-	})
+	}
+	got := Counters(p, counters, Ruleless(p, counters)...)
 	const want = `RULE         LIMIT           PASSED  BYTES  MARKED  DROPPED   BYTES  OVER LIMIT
 dns          100pps per src       3  300 B       1       17  1.7 kB       85.0%
 bad          block                0    0 B       0        5   500 B           -
@@ -77,7 +77,7 @@ bad          block                0    0 B       0        5   500 B           -
 GROUP        LIMIT           PASSED  BYTES  MARKED  DROPPED   BYTES  OVER LIMIT
 uplink       1gbit                3  300 B       0        0     0 B          0%
 `
-	if err != nil || got.String() != want {
-		t.Errorf("got %v and\n%s\nwant\n%s", err, &got, want)
+	if got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"io"
 	"iter"
+	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -29,6 +31,13 @@ func WriteTable(w io.Writer, align string, rows iter.Seq[[]string]) error {
 		}
 	}
 	return out.Flush()
+}
+
+// Table is [WriteTable] for rows that are all at hand.
+func Table(align string, rows [][]string) string {
+	var text strings.Builder
+	_ = WriteTable(&text, align, slices.Values(rows)) // a Builder takes all
+	return text.String()
 }
 
 func appendRow(line, row []byte, align string, widths []int) []byte {

@@ -2,9 +2,7 @@ package status
 
 import (
 	"fmt"
-	"io"
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -102,13 +100,13 @@ func (l *Level) row() []string {
 	return []string{l.Name, report.Rate(l.tokensPerSecond(), l.unit()), load, left, strings.Join(plan, ", ")}
 }
 
-func (s *Status) writeLevels(w io.Writer) error {
+func (s *Status) levelLines() string {
 	if s.Levels == nil {
-		return nil
+		return ""
 	}
 	rows := [][]string{nil, {"NAME", "NOW", "OF RATE", "BURST LEFT", "SETTINGS"}}
 	for i := range s.Levels {
 		rows = append(rows, s.Levels[i].row())
 	}
-	return report.WriteTable(w, "lrrrl", slices.Values(rows))
+	return report.Table("lrrrl", rows)
 }

@@ -5,7 +5,6 @@ package status
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"math"
 	"slices"
@@ -130,42 +129,33 @@ func (s *Status) Headline() string {
 func WriteText(w io.Writer, all []*Status) error {
 	separator := ""
 	for _, s := range all {
-		if _, err := fmt.Fprintf(w, "%s%s\n\n", separator, s.Headline()); err != nil {
-			return err
-		}
-		if err := s.writeCounters(w); err != nil {
-			return err
-		}
-		if err := s.writeLevels(w); err != nil {
-			return err
-		}
-		if _, err := io.WriteString(w, s.listLines()); err != nil {
-			return err
-		}
+		text := separator + s.Headline() + "\n\n" + s.counterLines() + s.levelLines() + s.listLines()
 		if hints := s.Hints(); len(hints) > 0 {
-			if _, err := fmt.Fprintf(w, "\n! %s\n", strings.Join(hints, "\n! ")); err != nil {
-				return err
-			}
+			text += "\n! " + strings.Join(hints, "\n! ") + "\n"
+		}
+		if _, err := io.WriteString(w, text); err != nil {
+			return err
 		}
 		separator = "\n"
 	}
 	return nil
 }
 
-func (s *Status) writeCounters(w io.Writer) error {
+func (s *Status) counterLines() string {
 	if s.Only == "" {
-		return report.WriteCounters(w, s.Policy, s.Counters)
+		return report.Counters(s.Policy, s.Counters, report.Ruleless(s.Policy, s.Counters)...)
 	}
-	described := [][]string{nil}
+	var described [][]string
 	for _, r := range slices.Concat(s.Policy.Rules, s.Policy.Groups) {
 		if r.Description != "" {
 			described = append(described, []string{r.Name + ":", report.Text(r.Description)})
 		}
 	}
-	if err := report.WritePart(w, s.Policy, s.Counters); err != nil || len(described) == 1 {
-		return err
+	text := report.Counters(s.Policy, s.Counters)
+	if described != nil {
+		text += "\n" + report.Table("ll", described)
 	}
-	return report.WriteTable(w, "ll", slices.Values(described))
+	return text
 }
 
 type statusJSON struct {

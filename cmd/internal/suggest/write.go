@@ -39,12 +39,8 @@ func (c *Curve) WriteText(w io.Writer) error {
 	if slices.ContainsFunc(c.points, func(p point) bool { return p.Unit != c.points[0].Unit }) {
 		align = "rrr-" // bytes and packets share no scale
 	}
-	if err := report.WriteTable(&text, align, slices.Values(c.curveRows())); err != nil {
-		return err
-	}
-	if err := report.WriteTable(&text, "lrrl", slices.Values(c.flowRows())); err != nil {
-		return err
-	}
+	text.WriteString(report.Table(align, c.curveRows()))
+	text.WriteString(report.Table("lrrl", c.flowRows()))
 	c.propose(&text, "With headroom", c.rule)
 	if c.rule.Per == (policy.FlowKey{}) && c.rule.Fair == (policy.Fairness{}) {
 		fair, err := madeFair(c.rule)
