@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -78,14 +79,8 @@ func describedAs(hooks []string, text string) (equal, alike map[string]string) {
 
 func someDescribed(descriptions map[string]string) string {
 	const most = 10
-	var text strings.Builder
-	for _, name := range slices.Sorted(maps.Keys(descriptions))[:min(len(descriptions), most)] {
-		fmt.Fprintf(&text, "\n  %s: %s", name, descriptions[name])
-	}
-	if len(descriptions) > most {
-		fmt.Fprintf(&text, "\n  and %d more", len(descriptions)-most)
-	}
-	return text.String()
+	line := func(name string) string { return "\n  " + name + ": " + descriptions[name] }
+	return strings.Join(report.FirstFew(slices.Sorted(maps.Keys(descriptions)), most, "\n  and %d more", line), "")
 }
 
 // completeNamesAndDescriptions offers descriptions only for what starts no name.

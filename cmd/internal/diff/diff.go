@@ -94,13 +94,13 @@ func pair(before, after []policy.Rule) pairing {
 
 func (d Detail) edits(p pairing, noun string) []string {
 	return slices.Concat(
-		firstFew(p.removed, d.changes, "- and %d more "+noun+"s", func(i int) string {
+		report.FirstFew(p.removed, d.changes, "- and %d more "+noun+"s", func(i int) string {
 			return "- " + noun + " " + p.before[i].Name
 		}),
-		firstFew(p.added, d.changes, "+ and %d more "+noun+"s", func(i int) string {
+		report.FirstFew(p.added, d.changes, "+ and %d more "+noun+"s", func(i int) string {
 			return "+ " + noun + " " + p.after[i].Name + d.settings(&p.after[i])
 		}),
-		firstFew(p.changed, d.changes, "~ and %d more "+noun+"s", func(i int) string {
+		report.FirstFew(p.changed, d.changes, "~ and %d more "+noun+"s", func(i int) string {
 			return "~ " + noun + " " + p.after[i].Name + ": " + d.changedKeys(&p.before[p.origin[i]], &p.after[i])
 		}),
 	)
@@ -109,16 +109,9 @@ func (d Detail) edits(p pairing, noun string) []string {
 func (d Detail) settings(r *policy.Rule) string {
 	text, separator := "", ": "
 	for key, value := range r.Settings() {
-		text, separator = text+separator+key+" "+d.shortList(strings.Split(value, ",")), ", "
+		text, separator = text+separator+key+" "+report.ShortList(strings.Split(value, ","), d.items), ", "
 	}
 	return text
-}
-
-func (d Detail) shortList(items []string) string {
-	if len(items) > d.items {
-		return fmt.Sprintf("%s and %d more", strings.Join(items[:d.items], ","), len(items)-d.items)
-	}
-	return strings.Join(items, ",")
 }
 
 func (d Detail) changedKeys(before, after *policy.Rule) string {
@@ -136,14 +129,14 @@ func (d Detail) changedKeys(before, after *policy.Rule) string {
 func (d Detail) changedValue(was, is string) string {
 	old, now := strings.Split(was, ","), strings.Split(is, ",")
 	if min(len(old), len(now)) < itemsOfAList {
-		return d.shortList(old) + " -> " + d.shortList(now)
+		return report.ShortList(old, d.items) + " -> " + report.ShortList(now, d.items)
 	}
 	var changes []string
 	if gained := without(now, old); len(gained) > 0 {
-		changes = append(changes, "gains "+d.shortList(gained))
+		changes = append(changes, "gains "+report.ShortList(gained, d.items))
 	}
 	if lost := without(old, now); len(lost) > 0 {
-		changes = append(changes, "loses "+d.shortList(lost))
+		changes = append(changes, "loses "+report.ShortList(lost, d.items))
 	}
 	return cmp.Or(strings.Join(changes, " and "), "lists the same values differently")
 }
@@ -178,20 +171,9 @@ func (d Detail) moves(p pairing) []string {
 		return "> rule " + p.after[i].Name + ": now after " + p.after[i-1].Name
 	}
 	return slices.Concat(
-		firstFew(weighty, d.changes, "> and %d more rules", describe),
-		firstFew(idle, d.changes, "> and %d more rules, which changes no verdict", func(i int) string { return describe(i) + ", which changes no verdict" }),
+		report.FirstFew(weighty, d.changes, "> and %d more rules", describe),
+		report.FirstFew(idle, d.changes, "> and %d more rules, which changes no verdict", func(i int) string { return describe(i) + ", which changes no verdict" }),
 	)
-}
-
-// firstFew describes the first items, and counts the rest.
-func firstFew[T any](items []T, most int, rest string, describe func(T) string) (lines []string) {
-	for _, item := range items[:min(len(items), most)] {
-		lines = append(lines, describe(item))
-	}
-	if len(items) > most {
-		lines = append(lines, fmt.Sprintf(rest, len(items)-most))
-	}
-	return lines
 }
 
 // CheckRemoved refuses a change that removes more than some number of rules.

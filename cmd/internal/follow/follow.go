@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/loader"
 )
 
@@ -170,7 +171,7 @@ func (f *Follower) States() (all []State) {
 }
 
 func (f *Follower) dispatch(ctx context.Context, network netWatch, news <-chan struct{}, reload <-chan os.Signal) {
-	ticks, searched, told := time.Tick(pollInterval), time.Now(), complaint{failed: f.fail}
+	ticks, searched, told := time.Tick(pollInterval), time.Now(), report.Complaint("")
 	for {
 		select {
 		case <-ctx.Done():
@@ -185,7 +186,7 @@ func (f *Follower) dispatch(ctx context.Context, network netWatch, news <-chan s
 				continue
 			}
 			searched = time.Now()
-			told.tell(f.search(ctx, f.arrivals))
+			told.Tell(f.fail, f.search(ctx, f.arrivals))
 		}
 		r := f.roster.Load()
 		for at, k := range r.keepers {

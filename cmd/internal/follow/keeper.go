@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/loader"
 	"github.com/xdp-policer/policer/policy"
 )
@@ -73,7 +74,7 @@ func (k *keeper) run(ctx context.Context, queue *semaphore.Weighted) {
 	)
 	saves := time.Tick(saveInterval)
 	defer k.save()
-	for told := (complaint{failed: k.follower.fail}); ; {
+	for told := report.Complaint(""); ; {
 		last := o
 		select {
 		case <-ctx.Done():
@@ -89,7 +90,7 @@ func (k *keeper) run(ctx context.Context, queue *semaphore.Weighted) {
 				continue
 			}
 			if wait = firstRetry; o.policy != last.policy {
-				told.last = ""
+				told = ""
 			}
 			if last.device != (device{}) && o.device != last.device {
 				// The state follows the default route.
@@ -109,7 +110,7 @@ func (k *keeper) run(ctx context.Context, queue *semaphore.Weighted) {
 		if failure == nil && o.absent != "" {
 			failure = errors.New(o.absent)
 		}
-		told.tell(k.describe(o.device, failure))
+		told.Tell(k.follower.fail, k.describe(o.device, failure))
 		k.publish(o.device, o.current && failure == nil)
 	}
 }

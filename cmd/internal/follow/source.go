@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -38,10 +39,10 @@ func newSource(path string) *source {
 
 // follow nudges news for each new version, until ctx is done.
 func (s *source) follow(ctx context.Context, news chan<- struct{}, failed func(error)) {
-	ticks, told := time.Tick(pollInterval), complaint{failed: failed}
+	ticks, told := time.Tick(pollInterval), report.Complaint("")
 	for force := true; ; {
 		next, err := s.refresh(time.Now(), force)
-		told.tell(err)
+		told.Tell(failed, err)
 		if last := s.latest.Swap(&next); last == nil || *last != next {
 			nudge(news)
 		}
@@ -49,7 +50,7 @@ func (s *source) follow(ctx context.Context, news chan<- struct{}, failed func(e
 		case <-ctx.Done():
 			return
 		case <-s.reload:
-			force, told.last = true, ""
+			force, told = true, ""
 		case <-ticks:
 			force = false
 		}
@@ -134,21 +135,5 @@ func nudge(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
-	}
-}
-
-// complaint tells of a failure once, however long it lasts.
-type complaint struct {
-	failed func(error)
-	last   string
-}
-
-func (c *complaint) tell(err error) {
-	switch {
-	case err == nil:
-		c.last = ""
-	case err.Error() != c.last:
-		c.last = err.Error()
-		c.failed(err)
 	}
 }

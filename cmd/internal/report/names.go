@@ -1,10 +1,12 @@
 package report
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // MostNames is how many names [SomeOf] spells out.
@@ -16,9 +18,24 @@ func SomeOf(names []string, total int) string {
 	if total > len(names) {
 		names = append(slices.Clip(names), humanize.Comma(int64(total-len(names)))+" more")
 	}
-	last := len(names) - 1
-	if last == 0 {
-		return names[0]
+	return english.WordSeries(names, "and")
+}
+
+// FirstFew describes the first items, and counts the rest in a format such as "and %d more".
+func FirstFew[T any](items []T, most int, rest string, describe func(T) string) (lines []string) {
+	for _, item := range items[:min(len(items), most)] {
+		lines = append(lines, describe(item))
 	}
-	return strings.Join(names[:last], ", ") + " and " + names[last]
+	if len(items) > most {
+		lines = append(lines, fmt.Sprintf(rest, len(items)-most))
+	}
+	return lines
+}
+
+// ShortList is the first items of a key's value, with a count of the rest.
+func ShortList(items []string, most int) string {
+	if len(items) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ","), len(items)-most)
+	}
+	return strings.Join(items, ",")
 }

@@ -90,11 +90,8 @@ func (l *Level) row() []string {
 	var plan []string
 	for key, value := range l.rule.Settings() {
 		const mostItems = 16
-		if items := strings.SplitN(value, ",", mostItems+1); len(items) > mostItems {
-			value = fmt.Sprintf("%s and %d more", strings.Join(items[:mostItems], ","), 1+strings.Count(items[mostItems], ","))
-		}
 		if key != "description" {
-			plan = append(plan, key+" "+report.Text(value))
+			plan = append(plan, key+" "+report.Text(report.ShortList(strings.Split(value, ","), mostItems)))
 		}
 	}
 	return []string{l.Name, report.Rate(l.tokensPerSecond(), l.unit()), load, left, strings.Join(plan, ", ")}

@@ -25,7 +25,7 @@ type hook struct {
 
 	open      incidents
 	bans      bans
-	complaint string
+	complaint report.Complaint
 }
 
 // read takes in what has happened since the last reading. The first only notes the counters.

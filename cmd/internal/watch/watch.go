@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/cmd/internal/report"
 )
 
 const (
@@ -29,7 +31,7 @@ type Watcher struct {
 
 	hooks     map[string]*hook
 	readAt    time.Time
-	complaint string
+	complaint report.Complaint
 }
 
 // Run watches until ctx is done, and then logs the incidents that are still open. It calls
@@ -70,7 +72,7 @@ func threadTime() time.Duration {
 
 func (w *Watcher) read() {
 	names, err := w.Hooks()
-	if w.complain(&w.complaint, err); err != nil {
+	if w.complaint.Tell(w.Failed, err); err != nil {
 		names = slices.Collect(maps.Keys(w.hooks))
 	}
 	gone := maps.Clone(w.hooks)
@@ -108,22 +110,12 @@ func (w *Watcher) readUnlessCovered(h *hook, covered map[string]bool) {
 	}
 	// A reading that works does not end a complaint about samples.
 	if err := h.read(); err != nil || len(h.open) == 0 {
-		w.complain(&h.complaint, err)
+		h.complaint.Tell(w.Failed, err)
 	}
 	if h.view != nil {
 		for _, member := range h.device.Members() {
 			covered[member.Hook()] = true
 		}
-	}
-}
-
-func (w *Watcher) complain(last *string, err error) {
-	switch {
-	case err == nil:
-		*last = ""
-	case err.Error() != *last:
-		*last = err.Error()
-		w.Failed(err)
 	}
 }
 
@@ -140,7 +132,7 @@ func (w *Watcher) sampleOne(ctx context.Context) {
 	}
 	if next != nil && ctx.Err() == nil {
 		if err := next.sample(ctx, on.name); err != nil {
-			w.complain(&on.complaint, err)
+			on.complaint.Tell(w.Failed, err)
 		}
 	}
 }
