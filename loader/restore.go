@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdp-policer/policer/internal/thread"
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/heap"
 	"github.com/xdp-policer/policer/loader/internal/instance"
@@ -138,7 +139,7 @@ func (r *restoration) intoHeap(in *instance.Instance, s instance.Setting, at tim
 	if err := r.flows(); err != nil || !r.wants("counters") {
 		return err
 	}
-	return heap.OnOneCPU(r.counters)
+	return thread.OnCPU(0, r.counters)
 }
 
 const noSuchLevel = "the policy has no rule or group of that name"

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/xdp-policer/policer/internal/thread"
 	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/loader/internal/instance"
 	"github.com/xdp-policer/policer/loader/internal/record"
@@ -106,7 +107,7 @@ func (s *site) isAway() bool {
 	if !s.current.Stamp.Members.Several() {
 		return false
 	}
-	here, err := hook.NamespaceCookie()
+	here, err := thread.NamespaceCookie()
 	return err != nil || here != s.current.Stamp.Members.Namespace
 }
 

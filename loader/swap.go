@@ -7,8 +7,8 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/xdp-policer/policer/internal/thread"
 	"github.com/xdp-policer/policer/loader/internal/abi"
-	"github.com/xdp-policer/policer/loader/internal/hook"
 	"github.com/xdp-policer/policer/loader/internal/instance"
 )
 
@@ -20,7 +20,7 @@ func (s *site) roster() (abi.Members, error) {
 	case len(s.members) > abi.MostMembers:
 		return abi.Members{}, invalidf("a policer can be on %d devices, and this one would be on %d", abi.MostMembers, len(s.members))
 	}
-	namespace, err := hook.NamespaceCookie()
+	namespace, err := thread.NamespaceCookie()
 	roster := abi.Members{Namespace: namespace}
 	for i, m := range s.members {
 		roster.Index[i] = uint32(m.hook.Index)

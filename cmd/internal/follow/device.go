@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/loader"
@@ -86,31 +87,26 @@ func namesIn(name string) (names []string) {
 
 // netWatch is a socket on which the kernel tells of changes. Listing hundreds of
 // devices several times a second would keep a CPU busy.
-type netWatch int
+type netWatch struct{ *nl.NetlinkSocket }
 
 func watchNetwork(routesToo bool) (netWatch, error) {
-	groups := uint32(unix.RTMGRP_LINK)
+	groups := []uint{unix.RTNLGRP_LINK}
 	if routesToo {
 		// IPv4 routes go with their address, and without a message of their own.
-		groups |= unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE | unix.RTMGRP_IPV4_IFADDR
+		groups = append(groups, unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV4_IFADDR)
 	}
-	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
-	if err == nil {
-		if err = unix.Bind(socket, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
-			unix.Close(socket)
-		}
-	}
+	socket, err := nl.Subscribe(unix.NETLINK_ROUTE, groups...)
 	if err != nil {
-		return 0, fmt.Errorf("watch the network devices: %w", err)
+		return netWatch{}, fmt.Errorf("watch the network devices: %w", err)
 	}
-	return netWatch(socket), nil
+	return netWatch{socket}, nil
 }
 
 // changed tells whether a message has come, or been lost for want of room, since the last call.
 func (w netWatch) changed() (changed bool) {
 	const mostAtOnce = 10_000
 	for range mostAtOnce {
-		if _, err := unix.Read(int(w), make([]byte, 1)); errors.Is(err, unix.EAGAIN) {
+		if _, err := unix.Read(w.GetFd(), make([]byte, 1)); errors.Is(err, unix.EAGAIN) {
 			break
 		}
 		changed = true
@@ -126,16 +122,9 @@ func deviceOfDefaultRoute() (string, error) {
 		if err != nil {
 			return "", fmt.Errorf("list the routes: %w", err)
 		}
-		if len(routes) == 0 {
-			continue
+		if len(routes) > 0 {
+			return deviceOf(slices.MinFunc(routes, func(a, b netlink.Route) int { return a.Priority - b.Priority }))
 		}
-		best := routes[0]
-		for _, route := range routes {
-			if route.Priority < best.Priority {
-				best = route
-			}
-		}
-		return deviceOf(best)
 	}
 	return "", errors.New("there is no default route: wait for one, or name the device")
 }

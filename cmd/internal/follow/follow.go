@@ -17,7 +17,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
-	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/loader"
@@ -126,7 +125,7 @@ func (f *Follower) Start(ctx context.Context, reload <-chan os.Signal) error {
 	}
 	f.roster.Store(&roster{})
 	if err := f.search(ctx, f.edits); err != nil {
-		unix.Close(int(network))
+		network.Close()
 		return err
 	}
 	news := make(chan struct{}, 1)
@@ -134,7 +133,7 @@ func (f *Follower) Start(ctx context.Context, reload <-chan os.Signal) error {
 		f.running.Go(func() { s.follow(ctx, news, f.fail) })
 	}
 	f.running.Go(func() {
-		defer unix.Close(int(network))
+		defer network.Close()
 		f.dispatch(ctx, network, news, reload)
 	})
 	return nil

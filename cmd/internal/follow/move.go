@@ -10,8 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/xdp-policer/policer/internal/thread"
 	"github.com/xdp-policer/policer/loader"
 )
 
@@ -86,13 +85,7 @@ func copyEntries(from, to string, samePolicy bool) error {
 // that the device was policed for having the default route. A reboot ends both note and policer.
 func notePrefix(direction loader.Direction) (string, error) {
 	const folder = "/run/policer/default"
-	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return "", err
-	}
-	defer unix.Close(socket)
-	// Unlike its inode's number, a namespace's cookie is never given to another.
-	namespace, err := unix.GetsockoptUint64(socket, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	namespace, err := thread.NamespaceCookie()
 	return fmt.Sprintf("%s/%d-%s-", folder, namespace, direction), errors.Join(err, os.MkdirAll(folder, 0o700))
 }
 

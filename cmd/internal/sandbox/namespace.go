@@ -22,8 +22,8 @@ type Namespace struct {
 // error wraps [os.ErrPermission].
 func NewNamespace() (*Namespace, error) {
 	n := &Namespace{handle: netns.None()}
-	err := onBorrowedThread(func() (err error) {
-		if n.handle, err = netns.New(); err != nil {
+	err := onBorrowedThread(func() error { return unix.Unshare(unix.CLONE_NEWNET) }, func() (err error) {
+		if n.handle, err = netns.Get(); err != nil {
 			return err
 		}
 		n.Netlink, err = netlink.NewHandle(unix.NETLINK_ROUTE)
@@ -39,12 +39,7 @@ func NewNamespace() (*Namespace, error) {
 // Do calls f on a thread inside the namespace. Sockets and processes that f makes
 // stay inside; goroutines that it starts do not.
 func (n *Namespace) Do(f func() error) error {
-	return onBorrowedThread(func() error {
-		if err := netns.Set(n.handle); err != nil {
-			return fmt.Errorf("enter a network namespace: %w", err)
-		}
-		return f()
-	})
+	return onBorrowedThread(func() error { return netns.Set(n.handle) }, f)
 }
 
 // FD is the namespace's descriptor, which is good until Close.
@@ -82,39 +77,20 @@ func (n *Namespace) Close() {
 	_ = n.handle.Close()
 }
 
-// onBorrowedThread lets f change its thread's network namespace and CPU affinity.
+// onBorrowedThread calls f in the network namespace that enter moves its thread to.
 // The thread is put back, not thrown away: it may be the main one, which
 // /proc/self describes, or the parent of a process that would die with it.
-func onBorrowedThread(f func() error) error {
+func onBorrowedThread(enter, f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-
-	var cpus unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &cpus); err != nil {
-		return err
-	}
 	home, err := netns.Get()
 	if err != nil {
 		return err
 	}
-	defer func() {
-		defer home.Close()
-		if err := errors.Join(unix.SchedSetaffinity(0, &cpus), returnTo(home)); err != nil {
-			panic(fmt.Errorf("sandbox: restore a thread: %w", err))
-		}
-	}()
+	defer home.Close()
+	if err := enter(); err != nil {
+		return fmt.Errorf("enter a network namespace: %w", err)
+	}
+	defer func() { must(netns.Set(home)) }()
 	return f()
-}
-
-// returnTo needs no privilege if the thread never left.
-func returnTo(home netns.NsHandle) error {
-	here, err := netns.Get()
-	if err != nil {
-		return err
-	}
-	defer here.Close()
-	if here.Equal(home) {
-		return nil
-	}
-	return netns.Set(home)
 }

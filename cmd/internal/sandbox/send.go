@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdp-policer/policer/internal/thread"
 )
 
 // Stream is traffic from Peer. It ends at Count or after For, whichever comes
@@ -44,7 +46,7 @@ func (l *Link) Stream(ctx context.Context, s Stream) (sent Sent, err error) {
 	if s.For <= 0 {
 		s.For = math.MaxInt64
 	}
-	if err := OnCPU(s.CPU, func() error { return s.send(ctx, l.socket, &sent) }); err != nil {
+	if err := thread.OnCPU(s.CPU, func(int) error { return s.send(ctx, l.socket, &sent) }); err != nil {
 		return sent, fmt.Errorf("send on %s: %w", Peer, err)
 	}
 	return sent, nil
@@ -106,29 +108,4 @@ func newMessages(frames [][]byte) []message {
 // sendDirectly makes a socket use its CPU's queue, and report each frame that finds it full.
 func sendDirectly(socket int) error {
 	return unix.SetsockoptInt(socket, unix.SOL_PACKET, unix.PACKET_QDISC_BYPASS, 1)
-}
-
-// OnCPU calls f on the nth of the CPUs that the process may use, counting round.
-func OnCPU(nth int, f func() error) error {
-	return onBorrowedThread(func() error {
-		if err := pin(nth); err != nil {
-			return err
-		}
-		return f()
-	})
-}
-
-func pin(nth int) error {
-	var allowed, one unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return err
-	}
-	var cpus []int
-	for cpu := 0; len(cpus) < allowed.Count(); cpu++ {
-		if allowed.IsSet(cpu) {
-			cpus = append(cpus, cpu)
-		}
-	}
-	one.Set(cpus[nth%len(cpus)])
-	return unix.SchedSetaffinity(0, &one)
 }

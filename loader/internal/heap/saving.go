@@ -1,11 +1,8 @@
 package heap
 
 import (
-	"runtime"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/loader/internal/abi"
 )
@@ -33,26 +30,6 @@ func (s *Slot) Window() (count, before uint64, left time.Duration) {
 		return 0, this.Offset, time.Duration(last.FullAt - s.now)
 	}
 	return 0, 0, 0
-}
-
-// OnOneCPU calls f on a thread that stays on the CPU which f is told.
-func OnOneCPU(f func(cpu int) error) error {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var allowed, one unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return err
-	}
-	cpu := 0
-	for !allowed.IsSet(cpu) {
-		cpu++
-	}
-	one.Set(cpu)
-	if err := unix.SchedSetaffinity(0, &one); err != nil {
-		return err
-	}
-	defer func() { _ = unix.SchedSetaffinity(0, &allowed) }() // it was allowed a moment ago
-	return f(cpu)
 }
 
 // RaiseCounters brings the counters at an address up to some totals. It must run on the CPU that it is

@@ -85,16 +85,6 @@ func byLongestName(pieces []string) (d *Device, taken int, err error) {
 	}
 }
 
-// NamespaceCookie identifies the network namespace. Unlike its inode's number, it is never given to another.
-func NamespaceCookie() (uint64, error) {
-	socket, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
-	if err != nil {
-		return 0, fmt.Errorf("identify the network namespace: %w", err)
-	}
-	defer unix.Close(socket)
-	return unix.GetsockoptUint64(socket, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
-}
-
 // ByIndex looks a device up by its number, which a rename leaves alone.
 func ByIndex(index int) (*Device, error) {
 	found, err := getLinks(0, linkMessage(index))

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdp-policer/policer/cmd/internal/sandbox"
+	"github.com/xdp-policer/policer/internal/thread"
 )
 
 // The two ends of the link. Traffic leaves by Peer and arrives on Device.
@@ -41,8 +42,12 @@ type (
 var (
 	From     = sandbox.From
 	Ethernet = sandbox.Ethernet
-	OnCPU    = sandbox.OnCPU
 )
+
+// OnCPU calls f on the nth of the CPUs that the process may use, counting round.
+func OnCPU(nth int, f func() error) error {
+	return thread.OnCPU(nth, func(int) error { return f() })
+}
 
 // Bed is a sandbox's link, with its namespaces.
 type Bed struct {
