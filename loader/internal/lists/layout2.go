@@ -11,10 +11,9 @@ import (
 )
 
 // In layout 2, each list is an LPM trie in a slot of its own, and those of a trial follow from
-// slot 16. The first word of a key parts a trie into branches, which the kernel lists in order.
+// slot 16. The first word of a key parts a trie into branches, with the timed entries in the first.
 // Those for IPv6 are one more than those for IPv4.
 const (
-	timedBranch   = 0x00
 	countBranch   = 0x40
 	lastingBranch = 0x80
 	branchBits    = 32
@@ -46,8 +45,7 @@ func (s Slots) inTrie(slot int, use func(*ebpf.Map) error) error {
 	return use(trie)
 }
 
-// readTrie visits the entries, or only the timed ones.
-func readTrie(trie *ebpf.Map, onlyTimed bool, visit func(k trieKey, until uint64)) error {
+func readTrie(trie *ebpf.Map, visit func(k trieKey, until uint64)) error {
 	const batch = 1024
 	var cursor ebpf.MapBatchCursor
 	keys, values := make([]trieKey, batch), make([]uint64, batch)
@@ -57,9 +55,6 @@ func readTrie(trie *ebpf.Map, onlyTimed bool, visit func(k trieKey, until uint64
 			return fmt.Errorf("read a list: %w", err)
 		}
 		for i, k := range keys[:n] {
-			if onlyTimed && k.Branch >= countBranch {
-				return nil
-			}
 			if k.Branch < countBranch || k.Branch >= lastingBranch {
 				visit(k, values[i]&^lengthMask)
 			}
@@ -72,7 +67,7 @@ func (s Slots) copyTries(at Place, declared []policy.List, now uint64) (set *Set
 	r, set := &recipe{now: now}, &Set{declared: declared}
 	for list := range declared {
 		err := s.inTrie(int(at/Held)*policy.MaxLists+list, func(trie *ebpf.Map) error {
-			return readTrie(trie, false, func(k trieKey, until uint64) {
+			return readTrie(trie, func(k trieKey, until uint64) {
 				if until == 0 || until > now {
 					r.added[list] = append(r.added[list], Entry{k.prefix(), until})
 				}
@@ -88,41 +83,12 @@ func (s Slots) copyTries(at Place, declared []policy.List, now uint64) (set *Set
 	return set, err
 }
 
-// storedIn counts the entries of a trie, with those that have ended.
-func storedIn(trie *ebpf.Map) (stored uint64, err error) {
-	err = trie.Lookup(trieKey{Bits: branchBits, Branch: countBranch}, &stored)
-	return stored, err
-}
-
-func (s Slots) sizesOfTries(count int, now uint64) ([]Size, error) {
-	sizes := make([]Size, count)
-	for list := range sizes {
-		size := &sizes[list]
-		err := s.inTrie(list, func(trie *ebpf.Map) error {
-			stored, err := storedIn(trie)
-			size.Live = int(stored)
-			return errors.Join(err, readTrie(trie, true, func(k trieKey, until uint64) {
-				var longest uint64
-				k.Branch += lastingBranch - timedBranch
-				if lasts := trie.Lookup(k, &longest) == nil && longest == uint64(k.Bits-branchBits); lasts || until <= now {
-					size.Live--
-				} else {
-					size.Timed++
-				}
-			}))
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	return sizes, nil
-}
-
 func (s Slots) footprintOfTries() (total uint64) {
 	for slot := 0; s.Map != nil && slot < policy.MaxLists; slot++ {
 		// Most slots are empty.
 		_ = s.inTrie(slot, func(trie *ebpf.Map) error {
-			stored, err := storedIn(trie)
+			var stored uint64
+			err := trie.Lookup(trieKey{Bits: branchBits, Branch: countBranch}, &stored)
 			total += stored * trieEntryBytes
 			return err
 		})

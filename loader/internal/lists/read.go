@@ -60,12 +60,9 @@ type Size struct {
 	UnlistedBans uint64
 }
 
-// Sizes returns that of each list in force. It reads only their timed entries.
+// Sizes returns that of each list in force. Of a table, it reads only the timed entries.
 func (s Slots) Sizes(declared []policy.List, now uint64) ([]Size, error) {
-	if s.HasTries {
-		return s.sizesOfTries(len(declared), now)
-	}
-	set, err := s.open(InForce, declared, mapIfTimed)
+	set, err := s.open(InForce, declared, now, mapIfTimed)
 	if err != nil {
 		return nil, err
 	}

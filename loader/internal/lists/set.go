@@ -84,13 +84,13 @@ type Set struct {
 // Open returns the lists at a place, which a policy declares so. Tries are
 // copied into a table, so changes to them have no effect.
 func (s Slots) Open(at Place, declared []policy.List, now uint64) (*Set, error) {
+	return s.open(at, declared, now, func(m *ebpf.Map) (*table, error) { return mapTable(m, int(m.MaxEntries())) })
+}
+
+func (s Slots) open(at Place, declared []policy.List, now uint64, view func(*ebpf.Map) (*table, error)) (_ *Set, err error) {
 	if s.HasTries {
 		return s.copyTries(at, declared, now)
 	}
-	return s.open(at, declared, func(m *ebpf.Map) (*table, error) { return mapTable(m, int(m.MaxEntries())) })
-}
-
-func (s Slots) open(at Place, declared []policy.List, view func(*ebpf.Map) (*table, error)) (_ *Set, err error) {
 	set := &Set{declared: declared, slots: s.Map, place: at}
 	for i := 0; len(declared) > 0 && i <= len(declared) && err == nil; i++ {
 		var m *ebpf.Map
