@@ -5,10 +5,10 @@ import (
 	"encoding/binary"
 	"fmt"
 	"iter"
-	"math/bits"
 	"net/netip"
 	"time"
 
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/compile"
 	"github.com/xdp-policer/policer/loader/internal/heap"
@@ -147,15 +147,12 @@ func decodeMAC(word uint64) policy.MAC {
 }
 
 func decodePrefix(key policy.AddressKey, family abi.CFamily, high, low uint64) netip.Prefix {
-	var address [16]byte
+	address := packets.Point{High: high, Low: low}
 	switch {
 	case key.Used && family == abi.CFamilyFAMILY_IPV4:
-		binary.BigEndian.PutUint64(address[:], bits.RotateLeft64(high, 32))
-		return netip.PrefixFrom(netip.AddrFrom4([4]byte(address[:4])), int(key.Bits4))
+		return netip.PrefixFrom(address.Addr(policy.IPv4), int(key.Bits4))
 	case key.Used && family == abi.CFamilyFAMILY_IPV6:
-		binary.BigEndian.PutUint64(address[:], high)
-		binary.BigEndian.PutUint64(address[8:], low)
-		return netip.PrefixFrom(netip.AddrFrom16(address), int(key.Bits6))
+		return netip.PrefixFrom(address.Addr(policy.IPv6), int(key.Bits6))
 	}
 	return netip.Prefix{}
 }

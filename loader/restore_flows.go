@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"encoding/binary"
 	"math"
-	"net/netip"
 	"time"
 
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/loader/internal/abi"
 	"github.com/xdp-policer/policer/loader/internal/compile"
 	"github.com/xdp-policer/policer/loader/internal/saved"
@@ -170,20 +170,13 @@ func fieldsOf(k *saved.Key) (family abi.CFamily, field [abi.CFieldFIELD_COUNT]ui
 	default:
 		family = abi.CFamilyFAMILY_OTHER
 	}
-	field[abi.CFieldFIELD_SRC_HIGH], field[abi.CFieldFIELD_SRC_LOW] = encodeAddress(k.Src.Addr())
-	field[abi.CFieldFIELD_DST_HIGH], field[abi.CFieldFIELD_DST_LOW] = encodeAddress(k.Dst.Addr())
+	src, dst := packets.PointOf(k.Src.Addr()), packets.PointOf(k.Dst.Addr())
+	field[abi.CFieldFIELD_SRC_HIGH], field[abi.CFieldFIELD_SRC_LOW] = src.High, src.Low
+	field[abi.CFieldFIELD_DST_HIGH], field[abi.CFieldFIELD_DST_LOW] = dst.High, dst.Low
 	field[abi.CFieldFIELD_TRANSPORT] = uint64(k.SrcPort) | uint64(k.DstPort)<<16 | uint64(k.Proto)<<32 | uint64(k.VLAN)<<48
 	field[abi.CFieldFIELD_SRC_MAC], field[abi.CFieldFIELD_DST_MAC] = encodeMAC(k.SrcMAC), encodeMAC(k.DstMAC)
 	field[abi.CFieldFIELD_TTL], field[abi.CFieldFIELD_IP_LENGTH], field[abi.CFieldFIELD_MARK] = uint64(k.TTL), uint64(k.IPLength), uint64(k.Mark)
 	return family, field
-}
-
-func encodeAddress(a netip.Addr) (high, low uint64) {
-	raw := a.As16()
-	if a.Is4() {
-		return uint64(binary.BigEndian.Uint32(raw[12:])), 0
-	}
-	return binary.BigEndian.Uint64(raw[:]), binary.BigEndian.Uint64(raw[8:])
 }
 
 func encodeMAC(mac policy.MAC) uint64 {

@@ -166,19 +166,26 @@ func addresses(key func(*policy.Match) []netip.Prefix) reader {
 	}
 }
 
-// An IPv4 address is a number, in the high half of its point.
 func prefixSpan(p netip.Prefix) Span {
-	raw := p.Masked().Addr().As16()
-	first, free := Point{binary.BigEndian.Uint64(raw[:8]), binary.BigEndian.Uint64(raw[8:])}, 128-p.Bits()
+	first, free := PointOf(p.Masked().Addr()), 128-p.Bits()
 	if p.Addr().Is4() {
-		first, free = Point{High: first.Low & math.MaxUint32}, free-32
+		free -= 32
 	}
 	return Span{first, first.Filled(free)}
 }
 
+// PointOf returns an address as the program reads it. An IPv4 one is a number, in the high half.
+func PointOf(a netip.Addr) Point {
+	raw := a.As16()
+	if a.Is4() {
+		return Point{High: uint64(binary.BigEndian.Uint32(raw[12:]))}
+	}
+	return Point{binary.BigEndian.Uint64(raw[:]), binary.BigEndian.Uint64(raw[8:])}
+}
+
 // Addr returns the address that a point of Src or Dst stands for in a family.
 func (p Point) Addr(family policy.Family) netip.Addr {
-	raw := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, p.High), p.Low)
+	raw := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(make([]byte, 0, 16), p.High), p.Low)
 	if family == policy.IPv4 {
 		return netip.AddrFrom4([4]byte(raw[4:]))
 	}

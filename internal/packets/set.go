@@ -5,6 +5,7 @@ import (
 	"iter"
 	"math"
 	"math/bits"
+	"sort"
 )
 
 // Point is a value of one field. Only IPv6 addresses use the low half.
@@ -35,16 +36,10 @@ func (p Point) previous() Point {
 
 // rank returns how many of the sorted points are below p.
 func rank(sorted []Point, p Point) int {
-	from, to := 0, len(sorted)
-	for from < to {
-		mid := (from + to) / 2
-		if q := sorted[mid]; q.High < p.High || q.High == p.High && q.Low < p.Low {
-			from = mid + 1
-		} else {
-			to = mid
-		}
-	}
-	return from
+	return sort.Search(len(sorted), func(i int) bool {
+		q := sorted[i]
+		return q.High > p.High || q.High == p.High && q.Low >= p.Low
+	})
 }
 
 // Span is the points from First to Last, both included.

@@ -2,12 +2,13 @@ package lists
 
 import (
 	"cmp"
-	"encoding/binary"
 	"math"
 	"net/netip"
 	"sync/atomic"
 
+	"github.com/xdp-policer/policer/internal/packets"
 	"github.com/xdp-policer/policer/loader/internal/abi"
+	"github.com/xdp-policer/policer/policy"
 )
 
 // Entry is a prefix in a list.
@@ -62,21 +63,13 @@ type key struct {
 }
 
 func keyOf(p netip.Prefix) key {
-	a := p.Addr().As16()
-	if p.Addr().Is4() {
-		return key{uint64(binary.BigEndian.Uint32(a[12:])), 0, lengthOf(false, p.Bits())}
-	}
-	return key{binary.BigEndian.Uint64(a[:]), binary.BigEndian.Uint64(a[8:]), lengthOf(true, p.Bits())}
+	a := packets.PointOf(p.Addr())
+	return key{a.High, a.Low, lengthOf(!p.Addr().Is4(), p.Bits())}
 }
 
 func (k key) prefix() netip.Prefix {
-	var a [16]byte
-	binary.BigEndian.PutUint64(a[:], k.high)
-	if k.length.family() == 0 {
-		return netip.PrefixFrom(netip.AddrFrom4([4]byte(a[4:])), k.length.bits())
-	}
-	binary.BigEndian.PutUint64(a[8:], k.low)
-	return netip.PrefixFrom(netip.AddrFrom16(a), k.length.bits())
+	family := [...]policy.Family{policy.IPv4, policy.IPv6}[k.length.family()]
+	return netip.PrefixFrom(packets.Point{High: k.high, Low: k.low}.Addr(family), k.length.bits())
 }
 
 // compare gives the order of [netip.Prefix.Compare].
