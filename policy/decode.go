@@ -79,10 +79,7 @@ func (d *decoder) passesMalformed(value *yaml.Node) (bool, *Error) {
 	if err == nil {
 		_, err = indexOfWord(text, []string{"drop", "pass"})
 	}
-	if err != nil {
-		err.Key = "malformed"
-	}
-	return strings.EqualFold(text, "pass"), err
+	return strings.EqualFold(text, "pass"), err.under("malformed")
 }
 
 func (d *decoder) lists(p *Policy, list *yaml.Node) *Error {
@@ -106,8 +103,7 @@ func (d *decoder) lists(p *Policy, list *yaml.Node) *Error {
 		})
 		p.Lists = append(p.Lists, l)
 		if err = cmp.Or(err, p.checkLists()); err != nil {
-			err.Key = "lists"
-			return err.at(entry)
+			return err.under("lists").at(entry)
 		}
 	}
 	return nil
@@ -136,8 +132,7 @@ func (d *decoder) rule(r *Rule, entry *yaml.Node) *Error {
 			if r.Name, err = d.scalar(value); err == nil {
 				return checkName(r.Name)
 			}
-			err.Key = name
-			return err
+			return err.under(name)
 		case name == "match":
 			return d.match(r, value)
 		case k == nil || k.Match:
@@ -184,8 +179,7 @@ func (d *decoder) set(r *Rule, k *key, value *yaml.Node) *Error {
 		return keyErrorf(k.Name, "the list is empty: give it a value, or remove the key or the rule")
 	}
 	if err := checkListLength(len(nodes)); err != nil {
-		err.Key = k.Name
-		return err
+		return err.under(k.Name)
 	}
 	items := make([]string, len(nodes))
 	for i, n := range nodes {
@@ -194,8 +188,7 @@ func (d *decoder) set(r *Rule, k *key, value *yaml.Node) *Error {
 		}
 		var err *Error
 		if items[i], err = d.scalar(n); err != nil {
-			err.Key = k.Name
-			return err
+			return err.under(k.Name)
 		}
 	}
 	if comment := value.LineComment; k.Name == "description" && value.Style == 0 && len(comment) > 1 && comment[1] != ' ' {

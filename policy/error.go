@@ -40,6 +40,14 @@ func keyErrorf(key, format string, args ...any) *Error {
 	return &Error{Key: key, Message: fmt.Sprintf(format, args...)}
 }
 
+// under lays an error, which may be nil, at a key.
+func (e *Error) under(key string) *Error {
+	if e != nil {
+		e.Key = key
+	}
+	return e
+}
+
 // orNil keeps a nil *Error from becoming an error that is not nil.
 func (e *Error) orNil() error {
 	if e == nil {
@@ -73,10 +81,4 @@ func nearest(word string, candidates []string) string {
 		}
 	}
 	return best
-}
-
-// either lists alternatives as "a, b or c".
-func either(words []string) string {
-	last := len(words) - 1
-	return strings.Join(words[:last], ", ") + " or " + words[last]
 }

@@ -74,7 +74,7 @@ func icmpTypeKey(name, help string) *key {
 	k := keyFor(name, inMatch, s, func(r *Rule) icmpTypes { return icmpTypes{r.Match.ICMPType, r.Match.ICMPNames} },
 		func(r *Rule, t icmpTypes) { r.Match.ICMPType, r.Match.ICMPNames = t.numbers, t.names }, help)
 	byNumber := numberKey(name, octets, func(m *Match) *[]Range { return &m.ICMPType }, help)
-	byName := checkedKey(name, syntax[[]string]{}, func(m *Match) *[]string { return &m.ICMPNames }, help,
+	byName := listKey(name, syntax[[]string]{}, func(m *Match) *[]string { return &m.ICMPNames }, help,
 		func(name string, _ *tally) *Error { return checkICMPName(name) })
 	k.same = func(a, b *Match) bool { return byNumber.same(a, b) && byName.same(a, b) }
 	k.unshare = func(m *Match) {

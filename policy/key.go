@@ -49,8 +49,7 @@ func keyFor[T any](name string, where place, s syntax[T], load func(*Rule) T, st
 			case where == inMatch && name != "tcp-flags" && negates(text):
 				return keyErrorf(name, "%s is refused, since %s", quote(text), useException)
 			}
-			err.Key = name
-			return err
+			return err.under(name)
 		},
 		unset: func(r *Rule) { store(r, *new(T)) },
 		get:   func(r *Rule) string { return s.format(load(r)) },
@@ -67,50 +66,34 @@ func matchKey[T comparable](name string, s syntax[T], field func(*Match) *T, hel
 	return k
 }
 
-func listKey[T comparable](name string, s syntax[[]T], field func(*Match) *[]T, help string) *key {
+// listKey checks each item, which may also have a limit of its own.
+func listKey[T comparable](name string, s syntax[[]T], field func(*Match) *[]T, help string, check func(T, *tally) *Error) *key {
 	k := newKey(name, inMatch, s, func(r *Rule) *[]T { return field(&r.Match) }, help)
 	k.same = func(a, b *Match) bool { return slices.Equal(*field(a), *field(b)) }
-	k.unshare = func(m *Match) { unshare(field(m)) }
-	k.count = func(m *Match, t *tally) *Error {
-		t.ranges += len(*field(m))
-		return nil
-	}
-	return k
-}
-
-// checkedKey is a listKey whose items can be wrong, or have a limit of their own.
-func checkedKey[T comparable](name string, s syntax[[]T], field func(*Match) *[]T, help string, check func(T, *tally) *Error) *key {
-	k := listKey(name, s, field, help)
+	k.unshare = func(m *Match) { *field(m) = slices.Clone(*field(m)) }
 	k.count = func(m *Match, t *tally) *Error {
 		for _, item := range *field(m) {
 			t.ranges++
 			if err := check(item, t); err != nil {
-				err.Key = name
-				return err
+				return err.under(name)
 			}
 		}
 		return nil
 	}
 	return k
-}
-
-func unshare[T any](items *[]T) {
-	if *items != nil {
-		*items = slices.Clone(*items)
-	}
 }
 
 func numberKey(name string, n numbers, field func(*Match) *[]Range, help string) *key {
-	k := listKey(name, n.syntax(), field, help)
-	k.count = func(m *Match, t *tally) *Error {
-		for _, r := range *field(m) {
-			if t.ranges++; r.First > r.Last || r.Last > n.most {
-				return keyErrorf(name, "%d-%d is not a range within 0 to %d: correct it", r.First, r.Last, n.most)
-			}
+	return listKey(name, n.syntax(), field, help, func(r Range, _ *tally) *Error {
+		if r.First > r.Last || r.Last > n.most {
+			return errorf("%d-%d is not a range within 0 to %d: correct it", r.First, r.Last, n.most)
 		}
 		return nil
-	}
-	return k
+	})
+}
+
+func macKey(name string, field func(*Match) *[]MAC, help string) *key {
+	return listKey(name, macSyntax, field, help, func(MAC, *tally) *Error { return nil })
 }
 
 func addressKey(name string, fields func(*Match) (*[]netip.Prefix, *[]string), help string) *key {

@@ -49,9 +49,9 @@ var keys = []*key{
 		"source addresses, prefixes or ranges, IPv4 or IPv6, or a list: @NAME"),
 	addressKey("dst", func(m *Match) (*[]netip.Prefix, *[]string) { return &m.Dst, &m.DstLists },
 		"destination addresses, prefixes or ranges, IPv4 or IPv6, or a list: @NAME"),
-	listKey("src-mac", macSyntax, func(m *Match) *[]MAC { return &m.SrcMAC },
+	macKey("src-mac", func(m *Match) *[]MAC { return &m.SrcMAC },
 		"source MAC addresses"),
-	listKey("dst-mac", macSyntax, func(m *Match) *[]MAC { return &m.DstMAC },
+	macKey("dst-mac", func(m *Match) *[]MAC { return &m.DstMAC },
 		"destination MAC addresses"),
 	matchKey("family", familySyntax, func(m *Match) *Family { return &m.Family },
 		"ipv4, ipv6 or other (not IP, such as ARP)"),
@@ -81,7 +81,7 @@ var keys = []*key{
 		"TTLs or hop limits, or ranges, such as 240-255"),
 	numberKey("ip-length", twoOctets, func(m *Match) *[]Range { return &m.IPLength },
 		"lengths of the IP packet with its header, or ranges, in bytes"),
-	checkedKey("payload", payloadSyntax, func(m *Match) *[]Payload { return &m.Payload },
+	listKey("payload", payloadSyntax, func(m *Match) *[]Payload { return &m.Payload },
 		`bytes of the TCP or UDP payload, as an offset and hex digits or text: "0:ffffffff5?", "4:'GET '"`,
 		func(p Payload, t *tally) *Error {
 			t.patterns++
@@ -89,13 +89,13 @@ var keys = []*key{
 		}),
 	numberKey("dns-type", dnsTypes, func(m *Match) *[]Range { return &m.DNSType },
 		"types of the question in a DNS message over UDP, by name or number"),
-	checkedKey("dns-zone", zoneSyntax, func(m *Match) *[]string { return &m.DNSZone },
+	listKey("dns-zone", zoneSyntax, func(m *Match) *[]string { return &m.DNSZone },
 		"zones that hold the name in the question of a DNS message over UDP, such as example.com",
 		func(zone string, t *tally) *Error {
 			t.zones++
 			return checkZone(zone)
 		}),
-	checkedKey("mark", markSyntax, func(m *Match) *[]Mark { return &m.Mark },
+	listKey("mark", markSyntax, func(m *Match) *[]Mark { return &m.Mark },
 		"firewall marks, such as 0x10 or with a mask 0x10/0xf0; in tc mode only",
 		func(m Mark, t *tally) *Error {
 			if m.Mask != math.MaxUint32 {
@@ -103,7 +103,7 @@ var keys = []*key{
 			}
 			return m.check()
 		}),
-	checkedKey("device", deviceSyntax, func(m *Match) *[]string { return &m.Device },
+	listKey("device", deviceSyntax, func(m *Match) *[]string { return &m.Device },
 		"which of the policer's devices the packet is on, where it has several",
 		func(name string, _ *tally) *Error { return checkDevice(name) }),
 
@@ -186,9 +186,6 @@ func unknownKey(name string, known []string) *Error {
 }
 
 func findKey(name string) (*key, *Error) {
-	if k := keysByName[name]; k != nil {
-		return k, nil
-	}
 	name = strings.ToLower(strings.TrimSpace(name))
 	if k := keysByName[name]; k != nil {
 		return k, nil

@@ -88,8 +88,7 @@ func (p *Policy) checkLists() *Error {
 			err = l.checkEntries()
 		}
 		if err != nil {
-			err.Key = "lists"
-			return err
+			return err.under("lists")
 		}
 	}
 	return nil
@@ -120,8 +119,7 @@ func (p *Policy) checkListsOf(r *Rule) *Error {
 	for i, names := range named {
 		for _, name := range names {
 			if _, err := p.listIndex(name); err != nil {
-				err.Key = [...]string{"src", "dst", "ban-into"}[i]
-				return err
+				return err.under([...]string{"src", "dst", "ban-into"}[i])
 			}
 		}
 	}

@@ -135,10 +135,13 @@ func (b Burst) At(r Rate) uint64 {
 	return min(max(r.tokensIn(defaultBurstTime), least), largestDefaultBurst)
 }
 
-// tokensIn rounds up, and saturates so that validation can refuse the result.
-func (r Rate) tokensIn(d time.Duration) uint64 {
+// tokensIn rounds up.
+func (r Rate) tokensIn(d time.Duration) uint64 { return r.tokens(d, r.Den-1) }
+
+// tokens adds some parts before it divides, and saturates so that validation can refuse the result.
+func (r Rate) tokens(d time.Duration, parts uint64) uint64 {
 	hi, lo := bits.Mul64(r.Num, uint64(d))
-	lo, carry := bits.Add64(lo, r.Den-1, 0)
+	lo, carry := bits.Add64(lo, parts, 0)
 	if hi += carry; hi >= r.Den {
 		return math.MaxUint64
 	}

@@ -195,8 +195,7 @@ func (p *Policy) SetLinkSpeed(bitsPerSecond uint64) error {
 			}
 			rate, err := b.rate.ofLink(bitsPerSecond)
 			if err != nil {
-				err.Key = b.rateKey
-				return err.in(r)
+				return err.under(b.rateKey).in(r)
 			}
 			resolved[b.rate] = rate
 		}

@@ -131,15 +131,11 @@ func (r *Rule) check() *Error {
 func (r *Rule) checkRanges() *Error {
 	for o, a := range [...]Action{Conform: r.Conform, Exceed: r.Exceed, Violate: r.Violate} {
 		if err := a.check(); err != nil {
-			err.Key = Outcome(o).String()
-			return err
+			return err.under(Outcome(o).String())
 		}
 	}
-	if err := checkText(r.Description); err != nil {
-		err.Key = "description"
-		return err
-	}
-	if err := cmp.Or(checkTime("ban", r.Ban, year), checkTime("remember", r.Remember, year), checkTime("max-delay", r.MaxDelay, longestMaxDelay),
+	if err := cmp.Or(checkText(r.Description).under("description"),
+		checkTime("ban", r.Ban, year), checkTime("remember", r.Remember, year), checkTime("max-delay", r.MaxDelay, longestMaxDelay),
 		r.Per.check("per"), r.Fair.Fields.check("fair")); err != nil {
 		return err
 	}

@@ -47,8 +47,7 @@ func (m *Match) families() (Family, *Error) {
 func familiesOf(key string, prefixes []netip.Prefix) (f Family, err *Error) {
 	for _, p := range prefixes {
 		if err = checkPrefix(p); err != nil {
-			err.Key = key
-			return 0, err
+			return 0, err.under(key)
 		}
 		if p.Addr().Is4() {
 			f |= IPv4

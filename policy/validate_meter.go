@@ -2,7 +2,6 @@ package policy
 
 import (
 	"math"
-	"math/bits"
 	"time"
 )
 
@@ -84,15 +83,8 @@ func (b bucket) checkUnits(main Rate) *Error {
 	return nil
 }
 
-// tokensWithin rounds down, and saturates.
-func (r Rate) tokensWithin(d time.Duration) uint64 {
-	high, low := bits.Mul64(r.Num, uint64(d))
-	if high >= r.Den {
-		return math.MaxUint64
-	}
-	tokens, _ := bits.Div64(high, low, r.Den)
-	return tokens
-}
+// tokensWithin rounds down.
+func (r Rate) tokensWithin(d time.Duration) uint64 { return r.tokens(d, 0) }
 
 // checkDepth holds a bucket to what the data path can count: one signed 64-bit
 // word, in steps of 1/Den of a token.

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 // syntax reads and writes one kind of value. format gives "" for the zero value.
@@ -74,7 +76,7 @@ func listOf[T any](parse func(string) (T, *Error), appendTo func([]byte, T) []by
 func indexOfWord(text string, words []string) (int, *Error) {
 	i := slices.Index(words, strings.ToLower(text))
 	if i < 0 {
-		return 0, errorf("%s is unknown: use %s", quote(text), either(words))
+		return 0, errorf("%s is unknown: use %s", quote(text), english.WordSeries(words, "or"))
 	}
 	return i, nil
 }

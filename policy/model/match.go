@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -73,10 +74,7 @@ func keyPrefix(a netip.Addr, key policy.AddressKey) netip.Prefix {
 }
 
 func (p *packet) meets(m *policy.Match, known lists) bool {
-	families := m.Family
-	if families == 0 {
-		families = policy.IPv4 | policy.IPv6
-	}
+	families := cmp.Or(m.Family, policy.IPv4|policy.IPv6)
 	// The model is on no device.
 	if families&p.family == 0 || len(m.Device) > 0 {
 		return false

@@ -40,7 +40,7 @@ func meterMaker(r *policy.Rule) func() meter {
 		return func() meter { return rfc2698{tc: committed.fullBucket(), tp: peak.fullBucket()} }
 	case policy.RFC4115:
 		excess := newSize(r.ExcessRate, r.ExcessBurst)
-		return func() meter { return rfc4115{tc: committed.fullBucket(), te: excess.fullBucket()} }
+		return func() meter { return rfc4115{rfc2697{tc: committed.fullBucket(), te: excess.fullBucket()}} }
 	case policy.Fixed, policy.Sliding:
 		return windowMaker(r)
 	}
@@ -131,20 +131,12 @@ func (m rfc2697) charge(c cost, judged policy.Outcome) {
 func (m rfc2697) isFresh() bool { return m.tc.isFull() && m.te.isFull() }
 
 // rfc4115 marks as RFC 2697 does, but Te has a rate of its own.
-type rfc4115 rfc2697
+type rfc4115 struct{ rfc2697 }
 
 func (m rfc4115) wait(from, to uint64) {
 	m.tc.refill(to - from)
 	m.te.refill(to - from)
 }
-
-func (m rfc4115) judge(c cost, arrives policy.Outcome) policy.Outcome {
-	return rfc2697(m).judge(c, arrives)
-}
-
-func (m rfc4115) charge(c cost, judged policy.Outcome) { rfc2697(m).charge(c, judged) }
-
-func (m rfc4115) isFresh() bool { return rfc2697(m).isFresh() }
 
 // rfc2698 is the two rate three colour marker: whatever is not red takes from Tp.
 type rfc2698 struct{ tc, tp *bucket }

@@ -1,6 +1,7 @@
 package subscribers
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -46,11 +47,7 @@ func (t *table) reject(row, column int, format string, args ...any) {
 	}
 }
 
-func (f *findings) fail(err error) {
-	if f.fatal == nil {
-		f.fatal = err
-	}
-}
+func (f *findings) fail(err error) { f.fatal = cmp.Or(f.fatal, err) }
 
 func (f *findings) warn(row int, format string, args ...any) {
 	i := slices.IndexFunc(f.warnings, func(w warning) bool { return w.format == format })

@@ -1,6 +1,7 @@
 package subscribers
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -79,7 +80,7 @@ func (d *draft) fitGuarantees(rules []policy.Rule) []string {
 				scaleGuarantee(r, share)
 			}
 			if crowded++; crowded == 1 {
-				first = fmt.Sprintf("the minimums under %.80q add up to more than its %s, so they are scaled down to %.3g%%", titleOf(g), g.Rate, 100*share)
+				first = fmt.Sprintf("the minimums under %.80q add up to more than its %s, so they are scaled down to %.3g%%", cmp.Or(g.Description, g.Name), g.Rate, 100*share)
 			}
 		}
 	}
@@ -90,13 +91,6 @@ func (d *draft) fitGuarantees(rules []policy.Rule) []string {
 		return []string{first}
 	}
 	return []string{fmt.Sprintf("%s (likewise under %d more)", first, crowded-1)}
-}
-
-func titleOf(g *policy.Rule) string {
-	if g.Description != "" {
-		return g.Description
-	}
-	return g.Name
 }
 
 // scaleGuarantee rounds down to three digits of bits or packets a second.

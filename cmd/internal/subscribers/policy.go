@@ -25,13 +25,6 @@ type Options struct {
 	SkipBad bool
 }
 
-func (o *Options) encoding() encoding.Encoding {
-	if o.Encoding == nil {
-		return encoding.Nop
-	}
-	return o.Encoding
-}
-
 // draft is a policy that has yet to get the rules of After.
 type draft struct {
 	policy.Policy

@@ -2,11 +2,11 @@ package subscribers
 
 import (
 	"errors"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/xdp-policer/policer/cmd/internal/report"
 	"github.com/xdp-policer/policer/policy"
 )
 
@@ -301,7 +301,7 @@ func distinctTexts(values []value) (texts []string) {
 func (v value) meaning() string {
 	var r policy.Rule
 	_ = r.Set(v.key, v.text) // it has been tried
-	return maps.Collect(r.Settings())[v.key]
+	return report.Setting(&r, v.key)
 }
 
 func messageOf(err error) string {

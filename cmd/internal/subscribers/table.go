@@ -2,6 +2,7 @@ package subscribers
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -81,7 +82,7 @@ func (r row) cell(column int) string {
 // openTable takes for the header the first line that, split at some separator,
 // has a cell that isNameColumn accepts. nameColumn describes that cell.
 func openTable(f File, o *Options, isNameColumn func(heading string) bool, nameColumn string) (*table, error) {
-	text, err := f.text(o.encoding())
+	text, err := f.text(cmp.Or(o.Encoding, encoding.Nop))
 	if err != nil {
 		return nil, err
 	}
