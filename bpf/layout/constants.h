@@ -54,8 +54,14 @@ taken:                                                                          
 		unlikely(is_over);                                                                 \
 	})
 
-#define unlikely(x) __builtin_expect(!!(x), 0)
-#define likely(x) __builtin_expect(!!(x), 1)
+/* clang cannot reorder BPF code, so the loader moves a path with this mark out of the way. */
+static __always_inline bool mark_as_unlikely(void)
+{
+	asm volatile("r0 = %0 ll" ::placeholder(PLACEHOLDER_UNLIKELY, 0));
+	return true;
+}
+#define unlikely(x) (__builtin_expect(!!(x), 0) && mark_as_unlikely())
+#define likely(x) (!unlikely(!(x)))
 
 /* A zero that takes no stack as a map's key, and that the verifier cannot know for one. */
 static __always_inline const __u64 *zero(void)

@@ -136,6 +136,8 @@ enum placeholder {
 	PLACEHOLDER_UNLESS_FEATURES,
 	PLACEHOLDER_UNLESS_METERS,
 	PLACEHOLDER_UNLESS_ROUTES,
+	/* Few packets come this way. */
+	PLACEHOLDER_UNLIKELY,
 	/* The address of the classifier's nodes, which the key words follow. */
 	PLACEHOLDER_TABLE,
 	/* The address of the first tree's entry for each kind of packet. */

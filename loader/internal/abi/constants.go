@@ -46,6 +46,8 @@ func (c *Constants) FillIn(program asm.Instructions) asm.Instructions {
 			decide(c.Usage.Meters&low == 0)
 		case CPlaceholderPLACEHOLDER_UNLESS_ROUTES:
 			decide(c.Usage.Routes&low == 0)
+		case CPlaceholderPLACEHOLDER_UNLIKELY:
+			pruned.MarkUnlikely(i)
 		case CPlaceholderPLACEHOLDER_TABLE:
 			pointTo(ins, c.Table, 0)
 		case CPlaceholderPLACEHOLDER_KINDS:

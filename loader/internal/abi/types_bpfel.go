@@ -446,11 +446,12 @@ const (
 	CPlaceholderPLACEHOLDER_UNLESS_FEATURES CPlaceholder = 1584861795
 	CPlaceholderPLACEHOLDER_UNLESS_METERS   CPlaceholder = 1584861796
 	CPlaceholderPLACEHOLDER_UNLESS_ROUTES   CPlaceholder = 1584861797
-	CPlaceholderPLACEHOLDER_TABLE           CPlaceholder = 1584861798
-	CPlaceholderPLACEHOLDER_KINDS           CPlaceholder = 1584861799
-	CPlaceholderPLACEHOLDER_FIRST_PAGE      CPlaceholder = 1584861800
-	CPlaceholderPLACEHOLDER_SCRATCH         CPlaceholder = 1584861801
-	CPlaceholderPLACEHOLDER_LISTS           CPlaceholder = 1584861802
+	CPlaceholderPLACEHOLDER_UNLIKELY        CPlaceholder = 1584861798
+	CPlaceholderPLACEHOLDER_TABLE           CPlaceholder = 1584861799
+	CPlaceholderPLACEHOLDER_KINDS           CPlaceholder = 1584861800
+	CPlaceholderPLACEHOLDER_FIRST_PAGE      CPlaceholder = 1584861801
+	CPlaceholderPLACEHOLDER_SCRATCH         CPlaceholder = 1584861802
+	CPlaceholderPLACEHOLDER_LISTS           CPlaceholder = 1584861803
 )
 
 type CProbe struct {

@@ -1,10 +1,13 @@
 // Package prune rebuilds a BPF program once some of its branches are decided.
 //
-// The verifier would remove dead code too, but leaves the tests and the jumps over it.
+// The verifier would remove dead code too, but leaves the tests and the jumps over it. And clang
+// cannot reorder BPF code, so the usual path would jump over every unusual one. That costs a packet
+// up to a fifth more time on some CPUs, and nothing on others.
 package prune
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 
 	"github.com/cilium/ebpf/asm"
@@ -15,14 +18,14 @@ type Program struct {
 	// instructions may be changed in place, apart from where they jump to.
 	instructions asm.Instructions
 	// targets has the index that each jump or call leads to.
-	targets           []int
-	isGone, isWritten []bool
+	targets                       []int
+	isGone, isUnlikely, isWritten []bool
 }
 
 // New takes over a program as it comes from an ELF file.
 func New(instructions asm.Instructions) *Program {
 	n := len(instructions)
-	p := &Program{instructions, make([]int, n), make([]bool, n), make([]bool, n)}
+	p := &Program{instructions, make([]int, n), make([]bool, n), make([]bool, n), make([]bool, n)}
 	var indexAt []int
 	functions := map[string]int{}
 	for i, ins := range instructions {
@@ -48,6 +51,9 @@ func isJump(ins *asm.Instruction) bool {
 // Remove takes an instruction out.
 func (p *Program) Remove(i int) { p.isGone[i] = true }
 
+// MarkUnlikely takes an instruction out, and has the path through it laid out of the way.
+func (p *Program) MarkUnlikely(i int) { p.isGone[i], p.isUnlikely[i] = true, true }
+
 // skip returns the first instruction from i on that does something.
 func (p *Program) skip(i int) int {
 	for {
@@ -72,8 +78,38 @@ func (p *Program) jumpTo(jump asm.Instruction, i int) asm.Instruction {
 	return jump.WithReference(p.label(i))
 }
 
-// Build returns the functions and instructions that can still be reached, with each path in a
-// straight line for as long as it does not branch.
+// isUnlikelyFrom looks for a mark before the next branch.
+func (p *Program) isUnlikelyFrom(i int) bool {
+	for !p.isUnlikely[i] {
+		switch op := p.instructions[i].OpCode.JumpOp(); {
+		case p.isGone[i] || op == asm.InvalidJumpOp || op == asm.Call:
+			i++
+		case op == asm.Ja:
+			i = p.targets[i]
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+var opposite = map[asm.JumpOp]asm.JumpOp{
+	asm.JEq: asm.JNE, asm.JGT: asm.JLE, asm.JGE: asm.JLT, asm.JSGT: asm.JSLE, asm.JSGE: asm.JSLT,
+	asm.JNE: asm.JEq, asm.JLE: asm.JGT, asm.JLT: asm.JGE, asm.JSLE: asm.JSGT, asm.JSLT: asm.JSGE,
+}
+
+// turn returns a branch with the way that is to follow it, and the way to which it jumps.
+func (p *Program) turn(i int) (ins asm.Instruction, ahead, aside int) {
+	ins, ahead, aside = p.instructions[i], i+1, p.targets[i]
+	isOpen := func(way int) bool { return !p.isUnlikelyFrom(way) && !p.isWritten[p.skip(way)] }
+	if op, canTurn := opposite[ins.OpCode.JumpOp()]; canTurn && isOpen(aside) && !isOpen(ahead) {
+		ins.OpCode, ahead, aside = ins.OpCode.SetJumpOp(op), aside, ahead
+	}
+	return ins, ahead, aside
+}
+
+// Build returns the functions and instructions that can still be reached, with each likely path in
+// a straight line.
 func (p *Program) Build() (out asm.Instructions) {
 	for functions := []int{0}; len(functions) > 0; functions = functions[1:] {
 		start := functions[0]
@@ -84,21 +120,24 @@ func (p *Program) Build() (out asm.Instructions) {
 			// It carries the function's name and type, and the kernel takes it out.
 			out, p.isWritten[start] = append(out, goOn.WithMetadata(p.instructions[start].Metadata)), true
 		}
-		for paths := []int{p.skip(start)}; len(paths) > 0; paths = paths[1:] {
-			for i := paths[0]; !p.isWritten[i]; {
-				ins, next := p.instructions[i].WithSymbol(p.label(i)), i
+		for paths := []int{start}; len(paths) > 0; {
+			first := max(slices.IndexFunc(paths, func(i int) bool { return !p.isUnlikelyFrom(i) }), 0)
+			i := p.skip(paths[first])
+			for paths = slices.Delete(paths, first, first+1); !p.isWritten[i]; {
+				ins, next := p.instructions[i], i+1
 				if isJump(&ins) {
-					paths = append(paths, p.skip(p.targets[i]))
-					ins = p.jumpTo(ins, paths[len(paths)-1])
+					var aside int
+					ins, next, aside = p.turn(i)
+					ins, paths = p.jumpTo(ins, p.skip(aside)), append(paths, aside)
 				} else if ins.IsFunctionReference() {
 					functions = append(functions, p.targets[i])
 				}
-				if out, p.isWritten[i] = append(out, ins), true; ins.OpCode.JumpOp() != asm.Exit {
-					if next = p.skip(i + 1); p.isWritten[next] {
-						out = append(out, p.jumpTo(goOn, next))
-					}
+				if out, p.isWritten[i] = append(out, ins.WithSymbol(p.label(i))), true; ins.OpCode.JumpOp() == asm.Exit {
+					break
 				}
-				i = next
+				if i = p.skip(next); p.isWritten[i] {
+					out = append(out, p.jumpTo(goOn, i))
+				}
 			}
 		}
 	}
