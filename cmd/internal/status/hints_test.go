@@ -33,7 +33,7 @@ func TestHints(t *testing.T) {
 		{"overdue", "not confirmed in time", func(s *Status) { s.Unconfirmed = true }},
 	} {
 		s := &Status{
-			Device: loader.Device{Name: "eth0", Mode: loader.Native},
+			Device: loader.Device{Name: "eth0", Mode: loader.Native, Ethernet: true},
 			Policy: &policy.Policy{Rules: []policy.Rule{{Name: "dns", Parent: "uplink"}}, Groups: []policy.Rule{{Name: "uplink"}}},
 			Counters: policy.Counters{
 				Rules:  []policy.RuleCounters{{Name: "dns", Conform: some}},
