@@ -49,6 +49,23 @@ static __always_inline void prepare_to_meter(frame_t *frame, const struct rule *
 		begin_delay(r, p);
 }
 
+static __always_inline __u32 find_rule(struct packet *p)
+{
+	if (uses(USES_LISTS))
+		p->lists_holding[0] = p->lists_holding[1] = NOT_LOOKED_UP;
+	__u32 rule = p->rule = classify(p, MAX_INLINE_STEPS);
+
+	if (!uses(USES_LISTS))
+		return rule;
+	/* One question for each address. */
+	if (is_question(READ_ONCE(p->rule))) {
+		p->rule = answer_and_classify(p, p->rule);
+		if (is_question(READ_ONCE(p->rule)))
+			p->rule = answer_and_classify(p, p->rule);
+	}
+	return p->rule;
+}
+
 static __always_inline struct decision decide(frame_t *frame, struct packet *p, __u32 length)
 {
 	bool is_whole = parse(frame, length, p);
@@ -62,20 +79,13 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 		p->field[FIELD_DEVICE] = frame_device(frame);
 	if (uses(USES_MACS))
 		parse_macs(frame, p);
-	if (uses(USES_LISTS))
-		p->lists_holding[0] = p->lists_holding[1] = NOT_LOOKED_UP;
-	p->rule = classify(p, MAX_INLINE_STEPS);
-	/* One question for each address. */
-	if (uses(USES_LISTS) && is_question(READ_ONCE(p->rule))) {
-		p->rule = answer_and_classify(p, p->rule);
-		if (is_question(READ_ONCE(p->rule)))
-			p->rule = answer_and_classify(p, p->rule);
-	}
 	/* RESULT_UNMATCHED is past the end of any rules. */
-	const struct rule *r = rule_at(p->rule);
+	const struct rule *r = rule_at(find_rule(p));
 
 	if (unlikely(!r))
 		return without_rule(p, RESULT_UNMATCHED);
+	/* Else the compiler keeps on the stack what it has read so far. */
+	barrier_var(p);
 	__u32 answer = GREEN;
 
 	if (likely(!uses_route(ROUTE_UNMETERED) || r->route != ROUTE_UNMETERED || has_parent(r))) {
@@ -85,8 +95,10 @@ static __always_inline struct decision decide(frame_t *frame, struct packet *p, 
 	/* Copies for the commonest answers, in which the tests for the others fall away. */
 	if (likely(answer == GREEN))
 		return act(frame, r, p, GREEN);
-	if (likely(answer == RED))
+	if (answer == RED)
 		return act(frame, r, p, RED);
+	if (frames_wait() && likely(answer == YELLOW))
+		return act(frame, r, p, YELLOW);
 	if (uses(USES_GROUPS) && answer == (RED | BY_GROUP))
 		return act(frame, r, p, RED | BY_GROUP);
 	return act(frame, r, p, unlikely(is_undecided(answer)) ? finish_walk(r, p) : answer);

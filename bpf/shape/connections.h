@@ -60,10 +60,18 @@ static __always_inline void note_departure(__u64 *cell, __u64 departure)
 		*cell = departure << NAME_BITS | (__u16)*cell;
 }
 
-/* For a connection that is not in the first cell that it tries. Returns the index of its own,
- * which may be the one that has been idle longest. */
-__noinline __u32 find_cell(struct cell_line *cells, struct load_line *loads, __u32 name, __u64 now)
+static __always_inline __u64 first_cell(__u32 connection)
 {
+	return (connection >> NAME_BITS) % CELLS_IN_LINE;
+}
+
+/* For a connection that is not in its first cell. Returns the index of its own. A new one takes
+ * that cell if its last owner is forgotten, and else the one that has been idle longest. */
+__noinline __u32 find_cell(struct cell_line *cells, struct load_line *loads, __u32 connection,
+			   __u64 now)
+{
+	__u64 name = cell_name(connection);
+
 	if (!cells || !loads)
 		return 0;
 #pragma unroll
@@ -83,6 +91,8 @@ __noinline __u32 find_cell(struct cell_line *cells, struct load_line *loads, __u
 	}
 	__u64 age = oldest / CELLS_IN_LINE, i = oldest % CELLS_IN_LINE;
 
+	if (age_of(cells->of[first_cell(connection)], now) > LONGEST_MAX_DELAY + 4ULL * MEMORY)
+		i = first_cell(connection);
 	if (age < LONGEST_MAX_DELAY) {
 		name = SEVERAL;
 		own_age = at_most(own_age, age);

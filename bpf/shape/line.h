@@ -34,16 +34,16 @@ static __always_inline bool has_line(const struct rule *group)
 	return relies_on(USES_FAIR_CHILDREN) && group->flags & RULE_FAIR_TO_CHILDREN;
 }
 
-/* The line's end or, for a quiet child, the time of its own last packet. A merged frame is no sign
- * of quiet. */
+/* The line's end, or 0 for a quiet child: one whose last packet has left a while ago. A merged
+ * frame is no sign of quiet. */
 static __always_inline __u64 place_in(const struct line *line, const struct account *a,
 				      const struct packet *p, __u64 turn, __u64 now)
 {
 	__u64 used = above(line->skips_until, now);
 
 	if (segments_of(p) == 1 && used <= SKIP_ALLOWANCE &&
-	    a->paid_until + (turn * used >> IDLE_STEP_BITS) <= now)
-		return a->leaves_line_at;
+	    a->leaves_line_at + (turn * used >> IDLE_STEP_BITS) <= now)
+		return 0;
 	return above(line->free_at, LINE_BURST);
 }
 
@@ -72,7 +72,8 @@ __noinline __s32 join_line(const struct rule *group, const struct packet *p, str
 	__u64 turn = turn_of(group->limit, cost_of(group, p));
 	__u64 place = at_least(place_in(line, a, p, turn, now), now);
 
-	a->leaves_line_at = at_least(a->leaves_line_at, at_most(place, p->delay.departure));
+	a->leaves_line_at =
+		at_least(at_least(a->leaves_line_at, now), at_most(place, p->delay.departure));
 	if (!(request & IS_ASSURED) && line->free_at > now + LINE_BURST) {
 		if (place + LINE_BURST < line->free_at)
 			line->skips_until = at_least(line->skips_until, now) + SKIP_PRICE * turn;

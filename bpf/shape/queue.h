@@ -13,6 +13,8 @@ enum {
 	/* After so many signals, a queue that stays far too long has senders that take no notice.
 	 */
 	UNHEEDED_SIGNALS = 12,
+	/* In packets. */
+	SHORT_QUEUE = 24,
 
 	/* Packets that go ahead pay so many turns: a light connection's, and other short ones. */
 	LIGHT_PRICE = 2,
@@ -68,14 +70,17 @@ __noinline __s32 lets_ahead(struct queue *q, const struct packet *p, __u64 now, 
 	return true;
 }
 
-/* TCP needs two packets in the queue for each connection, of as many as a row tells apart. */
+/* TCP needs two packets in the queue for each connection, of as many as a row tells apart. With a
+ * third it sends fewer again, but in a long queue that would make the loads swing. */
 static __always_inline bool is_too_long(const struct packet *p, __u64 wait, __u64 turn)
 {
 	if (wait < TARGET << MICRO_BITS || wait < turn + turn / 2)
 		return false;
-	return (wait * segments_of(p) >> MICRO_BITS) * p->delay.load.taken >=
-		       2 * turn * (MEMORY >> MICRO_BITS) ||
-	       wait * segments_of(p) >= 2 * CELLS_IN_ROW * turn;
+	wait *= segments_of(p);
+	__u64 each = wait < SHORT_QUEUE * turn ? 3 * turn : 2 * turn;
+
+	return (wait >> MICRO_BITS) * p->delay.load.taken >= each * (MEMORY >> MICRO_BITS) ||
+	       wait >= CELLS_IN_ROW * each;
 }
 
 static __always_inline bool takes_marks(const struct rule *r, const struct packet *p)
@@ -94,7 +99,7 @@ static __always_inline enum fate meet_codel(const struct rule *r, const struct p
 
 	if (unlikely(wait > r->longest_wait / 4) && q->signals >= UNHEEDED_SIGNALS &&
 	    (wait > r->longest_wait / 2 || !takes_marks(r, p)) &&
-	    is_too_long(p, wait / 4, p->delay.turn))
+	    is_too_long(p, wait / 3, p->delay.turn))
 		return DROPPED;
 	if (likely(!is_signal))
 		return WAITS;
@@ -199,10 +204,10 @@ __noinline __s32 enqueue(const struct rule *r, struct packet *p, struct queue *q
 
 	if (unlikely(!cells || !loads))
 		return DROPPED;
-	__u64 index = (d->connection >> NAME_BITS) % CELLS_IN_LINE;
+	__u64 index = first_cell(d->connection);
 
 	if (unlikely((__u16)cells->of[index] != cell_name(d->connection)))
-		index = find_cell(cells, loads, cell_name(d->connection), d->now) % CELLS_IN_LINE;
+		index = find_cell(cells, loads, d->connection, d->now) % CELLS_IN_LINE;
 	struct load *load = &loads->of[index];
 	__u64 taken = load->taken + d->turn;
 

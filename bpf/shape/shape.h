@@ -12,20 +12,21 @@
 #include "shape/queue.h"
 
 /* Returns when the level's own bucket would hold the packet. */
-static __always_inline __u64 read_bucket(const struct rule *r, struct packet *p,
-					 const struct place *at)
+static __always_inline __u64 read_bucket(const struct rule *r, struct packet *p, __u64 debt,
+					 __u64 now)
 {
 	if (unlikely(r->meter == METER_NONE))
 		return 0;
 	if (relies_on(USES_CODEL) && p->delay.needs_turn)
 		p->delay.turn = larger(p->delay.turn, turn_of(r->limit, cost_of(r, p)));
-	return ready_at(r->limit, debt_of(at->slot, r->limit, at->now), cost_of(r, p), at->now);
+	return ready_at(r->limit, debt, cost_of(r, p), now);
 }
 
 static __always_inline __u32 look_at_group(const struct rule *group, struct packet *p,
 					   const struct place *at, __u32 request)
 {
-	__u64 ready = read_bucket(group, p, at), covered = covered_at(group, at->slot, at->now);
+	__u64 ready = read_bucket(group, p, debt_of(at->slot, group->limit, at->now), at->now);
+	__u64 covered = covered_at(group, at->slot, at->now);
 
 	if (has_line(group))
 		ready = at_least(ready,
@@ -41,7 +42,8 @@ static __always_inline __u32 look_at_group(const struct rule *group, struct pack
 static __always_inline void schedule(const struct rule *r, struct delay *d, __u32 request,
 				     __u64 covered, __u64 ready, __u64 now)
 {
-	__u64 above = smaller(request & ONLY_LOOK ? NEVER : d->groups_ready_at, covered);
+	__u64 groups = request & ONLY_LOOK ? NEVER : d->groups_ready_at;
+	__u64 above = uses(USES_GROUPS) ? smaller(groups, covered) : 0;
 	__u64 departure = larger(above, ready);
 
 	d->is_held_by_group = above > ready && above > now;
@@ -77,11 +79,9 @@ static __always_inline __u32 send_off(const struct rule *r, struct packet *p)
 }
 
 /* Under the lock. Returns WITHIN_GUARANTEE if the level's guarantee covers the packet. */
-static __always_inline __u32 take_loans(const struct rule *r, const struct packet *p,
-					const struct place *at)
+static __always_inline __u32 use_guarantee(const struct rule *r, const struct packet *p,
+					   const struct place *at)
 {
-	if (likely(r->meter != METER_NONE))
-		lend(r, at->slot, BUCKET_COMMITTED, cost_of(r, p), at->now);
 	if (!uses(USES_GUARANTEES) || covered_at(r, at->slot, at->now) > p->delay.departure)
 		return 0;
 	lend(r, at->slot, BUCKET_GUARANTEE, cost_of(r, p), at->now);
@@ -94,7 +94,9 @@ static __always_inline __u32 charge_group(const struct rule *group, struct packe
 {
 	if (!occupy_place(at, s, k))
 		return UNDECIDED;
-	__u32 covered = take_loans(group, p, at);
+	if (likely(group->meter != METER_NONE))
+		lend(group, at->slot, BUCKET_COMMITTED, cost_of(group, p), at->now);
+	__u32 covered = use_guarantee(group, p, at);
 
 	if (has_line(group))
 		join_line(group, p, (struct lined_slot *)at->slot, at->now, request);
@@ -110,9 +112,11 @@ static __always_inline __u32 shape(const struct rule *r, struct packet *p, struc
 {
 	struct delay *d = &p->delay;
 	bool has_queue = relies_on(USES_CODEL) && d->needs_turn;
+	__u64 debt = debt_of(at->slot, r->limit, at->now);
 	__u32 covered = 0;
 
-	schedule(r, d, request, covered_at(r, at->slot, at->now), read_bucket(r, p, at), at->now);
+	schedule(r, d, request, covered_at(r, at->slot, at->now), read_bucket(r, p, debt, at->now),
+		 at->now);
 	/* A queue keeps a little room beyond the longest wait, for packets that go ahead. */
 	if (unlikely(d->fate == DROPPED) &&
 	    (!has_queue || d->leaves_at - at->now > r->longest_wait + r->longest_wait / 4))
@@ -123,10 +127,14 @@ static __always_inline __u32 shape(const struct rule *r, struct packet *p, struc
 	if (has_queue)
 		d->fate = join_queue(r, p, at->slot,
 				     s.key_words ? 1 + pick(hash >> 32, r->home_sets) : 0, at->now);
-	if (likely(d->fate != DROPPED))
-		covered = take_loans(r, p, at);
-	else if (s.key_words && !d->is_held_by_group)
+	if (likely(d->fate != DROPPED)) {
+		/* The longest wait bounds a rule's debt. */
+		if (likely(r->meter != METER_NONE))
+			set_debt(at->slot, r->limit, at->now, debt + cost_of(r, p) * r->limit->den);
+		covered = use_guarantee(r, p, at);
+	} else if (s.key_words && !d->is_held_by_group) {
 		note_refusal(at);
+	}
 	unlock_place(at, s);
 	if (d->leaves_at == at->now)
 		d->leaves_at = 0;

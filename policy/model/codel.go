@@ -30,8 +30,8 @@ const (
 	lightPrice, sparsePrice, shortPacket = 2, 8, 400
 	// The end of the allowance is kept for very light connections.
 	aheadAllowance, lightAllowance = 50 * time.Millisecond, 45 * time.Millisecond
-	// mostConnections bounds how many a queue makes room for.
-	mostConnections = 64
+	// mostConnections bounds how many a queue makes room for. shortQueue is in packets.
+	mostConnections, shortQueue = 64, 24
 	// A queue is forgotten so long after its last packet has left.
 	queueLingers = 200 * time.Millisecond
 )
@@ -169,16 +169,17 @@ func (q *queue) decide(a *arrival, takesMarks bool) (fate, time.Duration) {
 	case a.standing != heavy || a.wait < target:
 		return waits, a.wait
 	}
-	// TCP needs two packets in the queue for each connection.
 	connections := min(memory/a.connection.taken, mostConnections)
-	enough := max(target, a.turn+a.turn/2, time.Duration(2*connections*float64(a.turn)/float64(a.wire.segments)))
+	// TCP needs two packets in the queue for each connection, and gets a third while the queue is short.
+	packets := max(2*connections, min(3*connections, shortQueue))
+	enough := max(target, a.turn+a.turn/2, time.Duration(packets*float64(a.turn)/float64(a.wire.segments)))
 	tolerated := a.longestWait / 4
 	if takesMarks {
 		tolerated = a.longestWait / 2
 	}
 	isSignal := q.signalsAt(a.now, a.wait >= enough)
 	switch {
-	case isSignal && !takesMarks, q.signals >= unheededSignals && a.wait > max(4*enough, tolerated):
+	case isSignal && !takesMarks, q.signals >= unheededSignals && a.wait > max(3*enough, tolerated):
 		return refused, 0
 	case isSignal:
 		return signalled, a.wait

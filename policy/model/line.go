@@ -18,11 +18,11 @@ type line struct {
 
 func (l *line) wait(now uint64) uint64 { return max(l.freeAt, now+lineBurst) - now - lineBurst }
 
-// waitFor is until the line's end or, for a quiet child, until its own packets have left.
+// waitFor is until the line's end, but for a quiet child: one whose last packet has left a while ago.
 func (l *line) waitFor(child *level, p *packet, now, turn uint64) uint64 {
 	used := l.allowance.used(time.Duration(now))
-	if p.wire.segments == 1 && used <= skipAllowance && child.due+turn*uint64(used)/idleStep <= now {
-		return max(child.leavesLineAt, now) - now
+	if p.wire.segments == 1 && used <= skipAllowance && child.leavesLineAt+turn*uint64(used)/idleStep <= now {
+		return 0
 	}
 	return l.wait(now)
 }
