@@ -145,8 +145,9 @@ static __always_inline bool stranger_is_over(const struct rule *r, const struct 
 static __always_inline bool regular_is_over(const struct rule *r, const struct packet *p,
 					    __u32 usage, __u64 felt)
 {
-	/* The regulars' share falls steeply, so a little oddness is overlooked. */
-	__u64 drain = at_least(p->drain, felt - (felt - DRAIN_CALM) / 8);
+	/* A little oddness may be luck. The rest counts threefold, or a flood in the regulars'
+	 * names would be held back only at a drain where no stranger passes. */
+	__u64 drain = p->drain + 3 * above(felt, p->drain + (p->drain - DRAIN_CALM) / 4);
 	__u64 ahead = share_at(along(drain, DRAIN_CROWDED, DRAIN_EMPTY));
 
 	return height_in(usage, regulars_clock(r, p)) >=

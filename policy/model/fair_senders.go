@@ -136,8 +136,9 @@ func (s *senders) admits(c *claim) bool {
 	felt := s.looks.feltDrain(c)
 	share, known := s.share(felt), s.regulars.find(c)
 	if known != nil && known.isRegular {
-		// Regulars' shares fall steeply, so a little oddness is overlooked.
-		felt = max(c.drain, felt-(felt-calm)/8)
+		// A little oddness may be luck. The rest counts threefold, or a flood in the
+		// regulars' names would be held back only at a drain where no stranger passes.
+		felt = c.drain + 3*max(felt-c.drain-(c.drain-calm)/4, 0)
 		ahead := s.whole + math.Log2(regularsMost) - fall(along(felt, crowded, 1))
 		return felt < 1 && math.Log2(haste*known.usage.faded(c.now, s.halfLife/haste)) < max(share, ahead)
 	}

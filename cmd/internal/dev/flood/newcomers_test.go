@@ -144,6 +144,10 @@ func TestNewcomersGetThroughForgedFloods(t *testing.T) {
 
 func TestRealNewcomersGetThroughForgedFloods(t *testing.T) {
 	siege{traffic: captured{}, limit: 600, seed: 1, span: 2 * time.Second}.against(t, startKernel, flood.Shifting, flood.Copies)
+	// With this seed the forged TTL is that of many regulars.
+	inBothEngines(t, func(t *testing.T, start starter) {
+		siege{traffic: captured{}, limit: 600, seed: 2, span: 2 * time.Second}.against(t, start, flood.RegularsAddresses)
+	})
 }
 
 func TestNewPlayerGetsInAndStaysIn(t *testing.T) {
