@@ -25,7 +25,7 @@ func fairExperiments(rounds int) []experiment {
 		return r.last().Dropped.Packets >= all-all/10 && r.memory <= mostMemory
 	}}
 	fresh := func(name string, t traffic) workload {
-		return workload{name: name, policy: oneRule("rate: 10kpps" + guard), traffic: t, fate: flooded, atMost: 3}
+		return workload{name: name, policy: oneRule("rate: 10kpps" + guard), traffic: t, fate: flooded, atMost: 2.5}
 	}
 	learned := func(name string, t traffic, length int) workload {
 		t.sources = 1 << 24
