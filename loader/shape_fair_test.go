@@ -67,12 +67,26 @@ func TestConnectionsShareABucketWhetherTheyHeedLossOrNot(t *testing.T) {
 				n.runFor(simulated)
 				s.wantRate(t, 4, 20)
 				flood.wantRate(t, 4, 20)
-				if wait := flood.waitAt(50); wait > 30*time.Millisecond {
+				if wait := flood.waitAt(50); wait > 50*time.Millisecond {
 					t.Errorf("the flood keeps a queue of %v", wait)
 				}
 			})
 		})
 	}
+}
+
+func TestManyConnectionsWithECNAreMarkedOftenEnough(t *testing.T) {
+	t.Parallel()
+	const ect0 = 2
+	onBothNetworks(t, oneShaper(15, ""), func(t *testing.T, n *network) {
+		s := newSubscriber(1)
+		n.tcp(s, 16, ect0)
+		n.runFor(simulated)
+		s.wantRate(t, 15, 2)
+		if wait := s.waitAt(50); s.lost > s.sent/500 || wait > 60*time.Millisecond {
+			t.Errorf("they lost %d of %d packets, and waited %v", s.lost, s.sent, wait)
+		}
+	})
 }
 
 func TestHostsShareABucketHoweverManyConnectionsTheyHave(t *testing.T) {

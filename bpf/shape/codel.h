@@ -48,7 +48,7 @@ static __always_inline __u64 square_root(__u64 number)
 }
 
 /* For a queue that has only now become long, or whose next signal is due. */
-__noinline __s32 schedule_signal(struct queue *q, __u64 now)
+__noinline __s32 schedule_signal(struct queue *q, __u64 now, __u64 least_gap)
 {
 	if (!q)
 		return false;
@@ -59,13 +59,14 @@ __noinline __s32 schedule_signal(struct queue *q, __u64 now)
 		return false;
 	}
 	q->signals = smaller(q->signals + 1, MOST_SIGNALS);
-	q->signal_at = now + 16 * INTERVAL / square_root(256 * q->signals);
+	q->signal_at = now + at_least(16 * INTERVAL / square_root(256 * q->signals),
+				      at_most(least_gap, INTERVAL));
 	return true;
 }
 
 /* For a packet that finds the queue long. */
-static __always_inline bool signals(struct queue *q, __u64 now)
+static __always_inline bool signals(struct queue *q, __u64 now, __u64 least_gap)
 {
 	return unlikely(!q->is_long || micros_until(q->signal_at, now) <= 0) &&
-	       schedule_signal(q, now);
+	       schedule_signal(q, now, least_gap);
 }

@@ -13,6 +13,8 @@ enum {
 	/* After so many signals, a queue that stays far too long has senders that take no notice.
 	 */
 	UNHEEDED_SIGNALS = 12,
+	/* Bounds the loss of senders that take little notice of it, such as BBR. */
+	LEAST_TURNS_PER_DROP = 40,
 	/* In packets. */
 	SHORT_QUEUE = 24,
 
@@ -95,11 +97,12 @@ static __always_inline enum fate meet_codel(const struct rule *r, const struct p
 		q->is_long = false;
 		return WAITS;
 	}
-	bool is_signal = signals(q, now >> MICRO_BITS);
+	__u64 least_gap = takes_marks(r, p) ? 0 : LEAST_TURNS_PER_DROP * p->delay.turn;
+	bool is_signal = signals(q, now >> MICRO_BITS, least_gap >> MICRO_BITS);
 
 	if (unlikely(wait > r->longest_wait / 4) && q->signals >= UNHEEDED_SIGNALS &&
 	    (wait > r->longest_wait / 2 || !takes_marks(r, p)) &&
-	    is_too_long(p, wait / 3, p->delay.turn))
+	    (wait > r->longest_wait / 4 * 3 || is_too_long(p, wait / 5, p->delay.turn)))
 		return DROPPED;
 	if (likely(!is_signal))
 		return WAITS;

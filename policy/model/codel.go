@@ -26,6 +26,8 @@ const (
 	recently = 16 * interval
 	// After so many signals, a queue that stays far too long has senders that take no notice.
 	unheededSignals, mostSignals = 12, 1023
+	// leastTurnsPerDrop bounds the loss of senders that take little notice of it, such as BBR.
+	leastTurnsPerDrop = 40
 	// Packets that go ahead pay so many turns: those of a light connection, and other short ones.
 	lightPrice, sparsePrice, shortPacket = 2, 8, 400
 	// The end of the allowance is kept for very light connections.
@@ -173,13 +175,14 @@ func (q *queue) decide(a *arrival, takesMarks bool) (fate, time.Duration) {
 	// TCP needs two packets in the queue for each connection, and gets a third while the queue is short.
 	packets := max(2*connections, min(3*connections, shortQueue))
 	enough := max(target, a.turn+a.turn/2, time.Duration(packets*float64(a.turn)/float64(a.wire.segments)))
-	tolerated := a.longestWait / 4
+	tolerated, leastGap := a.longestWait/4, min(leastTurnsPerDrop*a.turn, interval)
 	if takesMarks {
-		tolerated = a.longestWait / 2
+		tolerated, leastGap = a.longestWait/2, 0
 	}
-	isSignal := q.signalsAt(a.now, a.wait >= enough)
+	tolerated = max(tolerated, enough, min(5*enough, a.longestWait/4*3))
+	isSignal := q.signalsAt(a.now, leastGap, a.wait >= enough)
 	switch {
-	case isSignal && !takesMarks, q.signals >= unheededSignals && a.wait > max(3*enough, tolerated):
+	case isSignal && !takesMarks, q.signals >= unheededSignals && a.wait > tolerated:
 		return refused, 0
 	case isSignal:
 		return signalled, a.wait
@@ -205,7 +208,7 @@ func (q *queue) letsAhead(a *arrival) bool {
 }
 
 // signalsAt is CoDel's law. The wait is known as the packet arrives, so it runs then.
-func (q *queue) signalsAt(now time.Duration, isLong bool) bool {
+func (q *queue) signalsAt(now, leastGap time.Duration, isLong bool) bool {
 	switch {
 	case !isLong:
 		q.isLong = false
@@ -216,7 +219,7 @@ func (q *queue) signalsAt(now time.Duration, isLong bool) bool {
 		q.isLong, q.signalAt = true, now+interval
 	case now >= q.signalAt:
 		q.signals = min(q.signals+1, mostSignals)
-		q.signalAt = now + time.Duration(float64(interval)/math.Sqrt(q.signals))
+		q.signalAt = now + max(time.Duration(float64(interval)/math.Sqrt(q.signals)), leastGap)
 		return true
 	}
 	return false
