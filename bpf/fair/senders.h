@@ -199,7 +199,8 @@ static __always_inline bool sender_is_over(const struct rule *r, const struct pa
 			share = callers_share(r, p, head, felt);
 		else if (likely(is_beyond_strangers(r, p, felt)))
 			return true;
-		else if (!seem_forged(head))
+		/* A first-timer is no part of a flood that repeats its sources and stands out. */
+		else if (!seem_forged(head) && (is_back || !flood_stands_out(head)))
 			share = 0;
 		/* Looks alone judge a clearly odd one. So its flood settles where a test above
 		 * refuses it, which is the cheapest way. */

@@ -144,8 +144,10 @@ func (s *senders) admits(c *claim) bool {
 	}
 	c.isBack = s.source.Used && s.callers.meet(c.packet.flow(policy.FlowKey{Src: s.source}), c.now) || known != nil
 	hasRoom := felt < s.edge() && (s.regulars == nil || c.drain < usualReserve)
+	floodStandsOut := s.looks != nil && s.looks.average > 4
 	switch {
-	case !s.callers.areForged():
+	// A first-timer is no part of a flood that repeats its sources and stands out.
+	case !s.callers.areForged() && (c.isBack || !floodStandsOut):
 		return hasRoom && s.isWithin(share, c)
 	case !c.isBack:
 		isClearlyOdd := felt-calm > 1.5*(c.drain-calm)
@@ -154,7 +156,7 @@ func (s *senders) admits(c *claim) bool {
 	// A source that keeps sending may use as much as all those that do not, and reaches deeper.
 	// Where looks tell the flood apart, that must count for less than one trait, as forgers repeat too.
 	reach := 1.75
-	if s.looks != nil && s.looks.average > 4 {
+	if floodStandsOut {
 		reach = 1.25
 	}
 	if felt-calm >= reach*(s.edge()-calm) || s.regulars != nil && c.drain >= crowded {
