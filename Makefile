@@ -60,7 +60,7 @@ test-kubernetes: build
 	go test -count=1 -timeout 15m -tags kubernetes -exec "$(as_root)" -v -run TestKubernetes ./cmd/internal/dev/e2e
 
 test-floods:
-	go test -count=1 -timeout 30m -tags long -exec "$(as_root)" -v -run AtEveryLimit ./cmd/internal/dev/flood
+	go test -count=1 -timeout 30m -tags long -exec "$(as_root)" -v -run 'AtEveryLimit|PastItsLimit' ./cmd/internal/dev/flood
 
 test-soak: build
 	go test -count=1 -timeout 30m -exec "$(as_root)" -v -run 'TestSwapsUnderTraffic|TestAttachAndDetachCycles|TestKill' ./cmd/internal/dev/e2e -soak

@@ -56,3 +56,17 @@ func TestPlayersAndRelaysGetThroughAtEveryLimit(t *testing.T) {
 		t.Run(fmt.Sprint("a relay, ", sg), func(t *testing.T) { sg.sparesRelay(t, startKernel) })
 	}
 }
+
+func TestDefaultTableOfRegularsStaysFullPastItsLimit(t *testing.T) {
+	for _, sources := range []int{60_000, 100_000, 200_000} {
+		t.Run(fmt.Sprint(sources), func(t *testing.T) {
+			s := newScene(t, startKernel(t, remembering("rate: 5000pps, remember: 1h")))
+			crowd := flood.NewCrowd(1, false, sources, 0)
+			for range 2 {
+				s.now += 300 * time.Second
+				s.call(crowd.Regulars, 64)
+			}
+			s.knows("once all have returned", 50_000, 65_536)
+		})
+	}
+}
