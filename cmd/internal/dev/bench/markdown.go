@@ -38,12 +38,10 @@ func (r *report) markdown() string {
 	speed := max(slices.IndexFunc(r.Results, func(line result) bool { return line.Section != memorySection }), 0)
 	lines := slices.Concat(r.Results[speed:], r.Results[:speed])
 	for len(lines) > 0 {
-		end := 1
-		for end < len(lines) && lines[end].Section == lines[0].Section {
-			end++
-		}
-		fmt.Fprintf(&text, "\n### %s\n\n%s", lines[0].Section, markdownTable(lines[:end]))
-		lines = lines[end:]
+		section := lines[0].Section
+		own := slices.DeleteFunc(slices.Clone(lines), func(line result) bool { return line.Section != section })
+		fmt.Fprintf(&text, "\n### %s\n\n%s", section, markdownTable(own))
+		lines = slices.DeleteFunc(lines, func(line result) bool { return line.Section == section })
 	}
 	return text.String()
 }

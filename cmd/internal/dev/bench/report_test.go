@@ -55,10 +55,10 @@ func TestOnlyTheTablesOfThePageAreReplaced(t *testing.T) {
 func TestPageGetsFiguresAndYardsticksButNoTargets(t *testing.T) {
 	r := report{Rounds: 1, Results: []result{
 		compare("a packet", "ns", map[string]samples{thePolicer: {30}, "clock": {20}}, "clock", target{AtMost: 1}),
-		alone("another", "ns", samples{5}, 9),
 		alone("apply", "ms", samples{2}, 1),
+		alone("another", "ns", samples{5}, 9),
 	}}
-	r.Results[0].Section, r.Results[1].Section, r.Results[2].Section = "Packets", "Packets", "Commands"
+	r.Results[0].Section, r.Results[1].Section, r.Results[2].Section = "Packets", "Commands", "Packets"
 	const want = `
 
 ### Packets
