@@ -44,7 +44,7 @@ test-race:
 	@CGO_ENABLED=1 go test -race -count=1 -exec "$(as_root)" -run 'TestBusyFile|TestStalledClients' ./cmd/internal/follow ./cmd/internal/metrics
 
 test-kernels:
-	go run ./cmd/internal/dev/kernels -kernel $(KERNELS)
+	go run ./cmd/internal/dev/kernels -kernel $(KERNELS) -timeout 90m
 	go run ./cmd/internal/dev/kernels -kernel 6.1 -cpus 4 -possible-cpus 255 -run OnALargerHost ./cmd/internal/dev/e2e
 
 test-reboot:

@@ -229,7 +229,8 @@ func TestFailedAddLeavesNothing(t *testing.T) {
 		qdiscs, err := n.namespace.Netlink.QdiscList(link)
 		must(t, err)
 		for _, q := range qdiscs {
-			if q.Type() != "noqueue" {
+			// Before Linux 6.6, tc mode leaves its clsact for other tools.
+			if q.Type() != "noqueue" && q.Type() != "clsact" {
 				t.Errorf("%s is left with %s", link.Attrs().Name, q.Type())
 			}
 		}

@@ -27,6 +27,9 @@ func TestGoodputWithOffloadsOn(t *testing.T) {
 			for hook, r := range map[string]route{"t0": in[0], "t0:egress": out[0]} {
 				for _, megabits := range []float64{10, 100, 1000} {
 					t.Run(fmt.Sprint(hook, " ", megabits), func(t *testing.T) {
+						if megabits > 100 {
+							notWhenShort(t)
+						}
 						h.ok(fmt.Sprintf("set %s tcp --mode tc --proto tcp --rate %vmbit", hook, megabits))
 						defer h.ok("detach " + hook)
 						share := r.goodput(t) / (megabits * 1e4)

@@ -4,8 +4,9 @@
 /bin/busybox --install -s /busybox
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin:/busybox
 export POLICER_BINARY=/suite/policer POLICER_GUEST=true
-# A test that cannot use the kernel then fails, where it would skip.
-export CI=true
+# A test that was asked for by name fails where it would skip. Of the rest, a few
+# need programs that the guest lacks.
+grep -qx -- -test.run= /suite/flags || export CI=true
 [ -d /suite/captures ] && export POLICER_CAPTURES=/suite/captures
 
 # A mount namespace, which "ip netns exec" needs, cannot be rearranged on the
