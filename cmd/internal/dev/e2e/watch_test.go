@@ -62,6 +62,7 @@ func TestWatchLogsAFloodAndABanAndGivesWayToADump(t *testing.T) {
 		log.awaitRemark("b0 rule ssh: banned src 192.0.2.9 for 10min\n")
 		log.interrupt()
 	}
+	asJSON.awaitRemark(`"event":"ban"`)
 
 	stop := h.floodWithTTL()
 	asJSON.awaitRemark(`"event":"start"`)
