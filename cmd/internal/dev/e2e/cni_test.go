@@ -301,7 +301,7 @@ func TestStatusIsNotReadyOnAnOldKernel(t *testing.T) {
 
 func TestInstallerMayWriteToAnotherUsersFolder(t *testing.T) {
 	t.Parallel()
-	bedtest.Need(t, "setpriv")
+	bedtest.Need(t, "/usr/bin/setpriv") // busybox has one that cannot drop capabilities
 	n, folder := newNode(t, "bridge"), t.TempDir()
 	must(t, errors.Join(os.Chown(folder, 1001, 1001), os.Chmod(folder, 0o755)))
 	manifest, err := os.ReadFile("../packaging/kubernetes/install-plugin.yaml")

@@ -86,8 +86,6 @@ func (s suite) build(ctx context.Context, arch, root string) error {
 	top := filepath.Join(root, "suite")
 	builds := [][]string{{"build", "-o", top + "/", "./cmd/policer..."}}
 	data := map[string]string{"testdata": "testdata", "docs": "docs", "captures": os.Getenv("POLICER_CAPTURES")}
-	const manifests = "cmd/internal/dev/packaging/kubernetes"
-	data[manifests] = manifests
 	for _, folder := range s.packages {
 		builds = append(builds, []string{"test", "-c", "-tags=guest", "-o", filepath.Join(top, folder, "package.test"), folder})
 		data[filepath.Join(folder, "testdata")] = filepath.Join(folder, "testdata")
