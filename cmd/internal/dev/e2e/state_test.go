@@ -136,7 +136,7 @@ func TestFailedSaveLeavesThePreviousFile(t *testing.T) {
 	t.Parallel()
 	h, folder := newHost(t), t.TempDir()
 	must(t, unix.Mount("tmpfs", folder, "tmpfs", 0, "size=64k"))
-	t.Cleanup(func() { must(t, unix.Unmount(folder, 0)) })
+	t.Cleanup(func() { must(t, unix.Unmount(folder, unix.MNT_DETACH)) })
 	path := filepath.Join(folder, "b0.state")
 	h.apply(statefulPolicy)
 	h.ok("save b0 " + path)
