@@ -23,6 +23,16 @@ func NamesList(m *policy.Match, list string) bool {
 	return slices.Contains(m.SrcLists, list) || slices.Contains(m.DstLists, list)
 }
 
+// AnyNamesList reports whether some rule has a list in its src or dst.
+func AnyNamesList(rules []policy.Rule, list string) bool {
+	for i := range rules {
+		if NamesList(&rules[i].Match, list) {
+			return true
+		}
+	}
+	return false
+}
+
 // choice is one of the ways to meet src or dst.
 type choice struct {
 	prefixes []netip.Prefix

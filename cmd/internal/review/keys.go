@@ -123,7 +123,7 @@ func (v *reviewer) checkUnmatchable(r *policy.Rule) {
 
 func (v *reviewer) checkLists() {
 	for _, l := range v.Lists {
-		if !slices.ContainsFunc(v.Rules, func(r policy.Rule) bool { return packets.NamesList(&r.Match, l.Name) }) {
+		if !packets.AnyNamesList(v.Rules, l.Name) {
 			v.add(&policy.Rule{Name: l.Name}, nil, `list %s has no effect, because no rule names it: match it with src: "@%[1]s", or remove it`, l.Name)
 		}
 	}

@@ -68,8 +68,11 @@ func (a Address) owns(f loader.Flow, per policy.FlowKey) bool {
 
 // listsOn has to read a list whole, so it passes over those that could select no rule.
 func (a Address) listsOn(p *loader.Policer) (names []string, err error) {
+	if !a.prefix.IsValid() {
+		return nil, nil
+	}
 	for _, l := range p.Policy.Lists {
-		if !a.prefix.IsValid() || !slices.ContainsFunc(p.Policy.Rules, func(r policy.Rule) bool { return packets.NamesList(&r.Match, l.Name) }) {
+		if !packets.AnyNamesList(p.Policy.Rules, l.Name) {
 			continue
 		}
 		entries, err := p.ListEntries(l.Name)
