@@ -226,12 +226,13 @@ func TestFailedAddLeavesNothing(t *testing.T) {
 	n.wantPolicers(0)
 	links, err := n.namespace.Netlink.LinkList()
 	must(t, err)
+	hasTCX := len(waysToJoin(t)) > 1
 	for _, link := range links {
 		qdiscs, err := n.namespace.Netlink.QdiscList(link)
 		must(t, err)
 		for _, q := range qdiscs {
-			// Before Linux 6.6, tc mode leaves its clsact for other tools.
-			if q.Type() != "noqueue" && q.Type() != "clsact" {
+			// Without tcx, tc mode leaves its clsact for other tools.
+			if q.Type() != "noqueue" && (hasTCX || q.Type() != "clsact") {
 				t.Errorf("%s is left with %s", link.Attrs().Name, q.Type())
 			}
 		}
