@@ -226,7 +226,7 @@ func TestFailedAddLeavesNothing(t *testing.T) {
 	n.wantPolicers(0)
 	links, err := n.namespace.Netlink.LinkList()
 	must(t, err)
-	hasTCX := len(waysToJoin(t)) > 1
+	hasTCX := kernelHasTCX(t)
 	for _, link := range links {
 		qdiscs, err := n.namespace.Netlink.QdiscList(link)
 		must(t, err)

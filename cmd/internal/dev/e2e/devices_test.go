@@ -178,7 +178,7 @@ func TestTCModeFollowsItsDevice(t *testing.T) {
 	// A move takes a device's qdiscs away, and with clsact the policer.
 	elsewhere := newHost(t)
 	must(t, h.namespace.Move("wan", elsewhere.namespace))
-	if list, hasTCX := elsewhere.statuses("wan"), len(waysToJoin(t)) > 1; len(list) != map[bool]int{true: 2}[hasTCX] {
+	if list, hasTCX := elsewhere.statuses("wan"), kernelHasTCX(t); len(list) != map[bool]int{true: 2}[hasTCX] {
 		t.Errorf("after a move, status lists %+v; the kernel has tcx: %v", list, hasTCX)
 	}
 }

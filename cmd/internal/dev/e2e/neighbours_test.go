@@ -78,11 +78,19 @@ func (h *host) joinByClsact(n neighbour, first bool) error {
 	return h.namespace.Netlink.FilterAdd(filter)
 }
 
+func kernelHasTCX(t *testing.T) bool {
+	err := newHost(t).joinByTCX(newNeighbour(t), false)
+	if errors.Is(err, ebpf.ErrNotSupported) {
+		return false
+	}
+	must(t, err)
+	return true
+}
+
 // waysToJoin has tcx only where the kernel does. The last is the one that the policer takes.
 func waysToJoin(t *testing.T) []func(*host, neighbour, bool) error {
 	ways := []func(*host, neighbour, bool) error{(*host).joinByClsact}
-	if err := newHost(t).joinByTCX(newNeighbour(t), false); !errors.Is(err, ebpf.ErrNotSupported) {
-		must(t, err)
+	if kernelHasTCX(t) {
 		ways = append(ways, (*host).joinByTCX)
 	}
 	return ways
